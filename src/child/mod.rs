@@ -1,0 +1,181 @@
+//! Child processes that hold a vendor library, so that the daemon never does.
+//!
+//! The parent writes one request to the child's stdin and keeps the pipe open; the child answers
+//! with messages, one JSON line each. When that pipe closes, the child dies.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, getpid, kill_process};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// This very binary with one of its hidden subcommands, even if its file has been replaced since.
+pub fn own_program(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpuvitals").arg(subcommand);
+    command
+}
+
+/// A running child that sends messages of type `M`. Dropping it kills the child.
+pub struct Child<M> {
+    process: std::process::Child,
+    messages: Receiver<M>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Heard<M> {
+    Message(M),
+    /// Nothing came in time.
+    Silence,
+    /// The child has exited or stopped making sense; [`Child::stop`] gives its status.
+    End,
+}
+
+impl<M: DeserializeOwned + Send + 'static> Child<M> {
+    pub fn spawn(mut command: Command, request: &impl Serialize) -> io::Result<Self> {
+        // Its own process group keeps a terminal's Ctrl-C for the parent, which shuts down in order.
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0);
+        let (sender, messages) = mpsc::sync_channel(256);
+        let mut child = Self {
+            process: command.spawn()?,
+            messages,
+        };
+        let (Some(stdin), Some(stdout)) = (&mut child.process.stdin, child.process.stdout.take())
+        else {
+            return Err(io::Error::other("the child has no pipes"));
+        };
+        write_line(stdin, request)?;
+        thread::Builder::new()
+            .name("child-reader".into())
+            .spawn(move || {
+                BufReader::new(stdout)
+                    .lines()
+                    .map_while(|line| serde_json::from_str(&line.ok()?).ok())
+                    .try_for_each(|message| sender.send(message).ok())
+            })?;
+        Ok(child)
+    }
+}
+
+impl<M> Child<M> {
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn listen(&self, patience: Duration) -> Heard<M> {
+        match self.messages.recv_timeout(patience) {
+            Ok(message) => Heard::Message(message),
+            Err(RecvTimeoutError::Timeout) => Heard::Silence,
+            Err(RecvTimeoutError::Disconnected) => Heard::End,
+        }
+    }
+
+    /// Kills the child and waits for it. `None` means that it is still there, stuck in the driver:
+    /// call again later, and start no other in its place.
+    pub fn stop(&mut self, patience: Duration) -> Option<ExitStatus> {
+        // An error means that it is gone already.
+        let _ = self.process.kill();
+        let start = Instant::now();
+        loop {
+            match self.process.try_wait() {
+                Ok(None) if start.elapsed() < patience => thread::sleep(Duration::from_millis(2)),
+                status => return status.ok().flatten(),
+            }
+        }
+    }
+}
+
+impl<M> Drop for Child<M> {
+    fn drop(&mut self) {
+        self.stop(Duration::from_millis(500));
+    }
+}
+
+/// The child's end of the pipes.
+pub struct Parent(Mutex<File>);
+
+impl Parent {
+    /// Reads the request, and from then on dies with the parent.
+    pub fn connect<R: DeserializeOwned>() -> io::Result<(Self, R)> {
+        // Started through /proc/self/exe, the process would be listed as "exe".
+        rustix::thread::set_name(c"gpuvitals")?;
+        // Vendor libraries print banners on stdout, so the messages move to a descriptor of their own.
+        let pipe = rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?;
+        rustix::stdio::dup2_stdout(io::stderr())?;
+        let mut line = String::new();
+        io::stdin().read_line(&mut line)?;
+        let request = serde_json::from_str(&line)?;
+        thread::Builder::new()
+            .name("parent-watch".into())
+            .spawn(|| {
+                let _ = io::copy(&mut io::stdin(), &mut io::sink());
+                die()
+            })?;
+        Ok((Self(Mutex::new(pipe.into())), request))
+    }
+
+    pub fn send(&self, message: &impl Serialize) {
+        let mut pipe = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if write_line(&mut *pipe, message).is_err() {
+            die();
+        }
+    }
+}
+
+/// Ends this process at once. A normal exit runs the vendor library's handlers, which can hang.
+pub fn die() -> ! {
+    let _ = kill_process(getpid(), Signal::KILL);
+    std::process::abort()
+}
+
+fn write_line(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    pipe.write_all(&line)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    const AMPLE: Duration = Duration::from_secs(20);
+
+    fn shell(script: &str) -> Child<u32> {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]);
+        Child::spawn(command, &7).unwrap()
+    }
+
+    #[test]
+    fn messages_arrive_before_the_end_and_the_status() {
+        let mut child = shell("read request; echo $request; exit 3");
+        assert_eq!(child.listen(AMPLE), Heard::Message(7));
+        assert_eq!(child.listen(AMPLE), Heard::End);
+        assert_eq!(child.stop(AMPLE).unwrap().code(), Some(3));
+    }
+
+    #[test]
+    fn a_silent_child_can_be_killed() {
+        let mut child = shell("exec sleep 60");
+        assert_eq!(child.listen(Duration::from_millis(20)), Heard::Silence);
+        assert_eq!(child.stop(AMPLE).unwrap().signal(), Some(9));
+    }
+
+    #[test]
+    fn nonsense_ends_the_conversation() {
+        let child = shell("echo nonsense; echo 1; exec sleep 60");
+        assert_eq!(child.listen(AMPLE), Heard::End);
+    }
+}

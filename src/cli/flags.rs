@@ -1,0 +1,85 @@
+//! Flags and value types that several subcommands share.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use bytesize::ByteSize;
+use clap::Args;
+
+#[derive(Args, Clone, Debug)]
+pub struct DataDir {
+    /// Directory of the history [default: $XDG_STATE_HOME/gpuvitals or ~/.local/state/gpuvitals]
+    #[arg(long = "data-dir", env = "GPUVITALS_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+}
+
+impl DataDir {
+    pub fn path(&self) -> anyhow::Result<PathBuf> {
+        if let Some(given) = &self.data_dir {
+            return Ok(given.clone());
+        }
+        let state = std::env::var_os("XDG_STATE_HOME")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+            .context("this user has no home directory for the history; pass --data-dir")?;
+        Ok(state.join("gpuvitals"))
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct RunDir {
+    /// Directory of reservations and push.sock [default: /run/gpuvitals if it is writable, else the data directory]
+    #[arg(long = "run-dir", env = "GPUVITALS_RUN_DIR", value_name = "DIR")]
+    pub run_dir: Option<PathBuf>,
+}
+
+impl RunDir {
+    pub fn path(&self, data_dir: &DataDir) -> anyhow::Result<PathBuf> {
+        let host_wide = Path::new("/run/gpuvitals");
+        let writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+        match &self.run_dir {
+            Some(given) => Ok(given.clone()),
+            None if writable(host_wide) || writable(Path::new("/run")) => Ok(host_wide.into()),
+            None => data_dir.path(),
+        }
+    }
+}
+
+/// A duration with a unit, from `100ms` to `90d`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parse = || {
+        let span: jiff::Span = text.parse().ok()?;
+        let signed = span
+            .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+            .ok()?;
+        Duration::try_from(signed).ok()
+    };
+    parse()
+        .ok_or_else(|| "write a duration with its unit, such as 500ms, 30s, 5m, 6h or 90d".into())
+}
+
+/// A size with a unit, such as `2GiB`.
+pub fn size(text: &str) -> Result<u64, String> {
+    match text.parse::<ByteSize>() {
+        Ok(size) if text.ends_with(char::is_alphabetic) => Ok(size.as_u64()),
+        _ => Err("write a size with its unit, such as 500MB or 2GiB".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_and_sizes_need_a_unit() {
+        assert_eq!(duration("100ms"), Ok(Duration::from_millis(100)));
+        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
+        assert_eq!(duration("2d"), Ok(Duration::from_secs(172_800)));
+        assert_eq!(size("2GiB"), Ok(2 << 30));
+        for text in ["5", "-5s", "", "soon"] {
+            assert!(duration(text).is_err() && size(text).is_err(), "{text}");
+        }
+    }
+}

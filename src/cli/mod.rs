@@ -1,0 +1,108 @@
+//! The command line: flags in, tables out. Each subcommand has a file of its own.
+
+mod average;
+mod bench;
+mod bench_run;
+mod doctor;
+pub mod flags;
+mod free;
+pub mod output;
+mod probe;
+mod reserve;
+mod serve;
+mod tune;
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+/// NVIDIA GPU metrics for Prometheus, a one-second history, and benchmarks that find slow GPUs.
+#[derive(Parser)]
+#[command(name = "gpuvitals", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon (the default)
+    Serve(Box<serve::Args>),
+    /// Average a metric over the history
+    Average(average::Args),
+    /// Benchmark GPUs now; exit 1 if one is slow or wrong, 2 if the benchmarks could not run
+    Bench(bench::Args),
+    /// Keep benchmarks off some GPUs, while a command runs or until `free`
+    Reserve(reserve::Args),
+    /// End a job's reservation
+    Free(free::Args),
+    /// Run a tuning strategy on a recorded search space
+    Tune(tune::Args),
+    /// Say what works on this host, what does not, and why
+    Doctor(doctor::Args),
+    #[command(hide = true)]
+    Probe(probe::Args),
+    #[command(hide = true)]
+    BenchRun(bench_run::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help)
+            if matches!(
+                help.kind(),
+                ErrorKind::DisplayHelp | ErrorKind::DisplayVersion
+            ) =>
+        {
+            help.exit()
+        }
+        Err(error) => {
+            eprintln!("{}", one_line(&error));
+            return ExitCode::from(2);
+        }
+    };
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .init();
+    let command = cli
+        .command
+        .unwrap_or_else(|| Command::Serve(Box::new(cli.serve)));
+    // For `bench`, 1 is a verdict on a GPU.
+    let failure = if matches!(command, Command::Bench(_)) {
+        2
+    } else {
+        1
+    };
+    let outcome = match command {
+        Command::Serve(args) => serve::run(*args),
+        Command::Average(args) => average::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::Reserve(args) => reserve::run(args),
+        Command::Free(args) => free::run(args),
+        Command::Tune(args) => tune::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Probe(args) => probe::run(args),
+        Command::BenchRun(args) => bench_run::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(failure)
+    })
+}
+
+/// clap's message and its tips, without the usage text, so that a log shows it whole.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let paragraphs = text
+        .split("\n\n")
+        .filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let parts: Vec<String> = paragraphs
+        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    format!("{} (see --help)", parts.join("; "))
+}

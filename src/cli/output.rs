@@ -1,0 +1,154 @@
+//! Printing in the three formats of `--format`.
+
+use std::io::{self, Write};
+
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use crate::model::Unit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+#[derive(Args, Clone, Copy, Debug)]
+pub struct Output {
+    /// How to print the result
+    #[arg(long, env = "GPUVITALS_FORMAT", value_enum, default_value = "table")]
+    pub format: Format,
+}
+
+pub enum Cell {
+    Text(String),
+    /// Readable in a table, exact and in its base unit in CSV.
+    Number(f64, Unit),
+    Empty,
+}
+
+impl Output {
+    /// Prints `json`, or else `rows` under `header`.
+    pub fn print(
+        self,
+        json: &impl Serialize,
+        header: &[&str],
+        rows: impl IntoIterator<Item = Vec<Cell>>,
+    ) -> anyhow::Result<()> {
+        let mut out = Vec::new();
+        match self.format {
+            Format::Json => {
+                serde_json::to_writer(&mut out, json)?;
+                out.push(b'\n');
+            }
+            Format::Csv => {
+                let mut writer = csv::Writer::from_writer(&mut out);
+                writer.write_record(header)?;
+                for row in rows {
+                    writer.write_record(row.into_iter().map(Cell::exact))?;
+                }
+                writer.flush()?;
+            }
+            Format::Table => {
+                let mut table = comfy_table::Table::new();
+                table
+                    .load_style(comfy_table::presets::NOTHING)
+                    .set_header(header);
+                for row in rows {
+                    table.add_row(row.into_iter().map(Cell::readable));
+                }
+                writeln!(out, "{}", table.trim_fmt())?;
+            }
+        }
+        match io::stdout().write_all(&out) {
+            // A reader such as `head` has seen enough.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written?),
+        }
+    }
+}
+
+impl Cell {
+    pub fn text(text: impl ToString) -> Self {
+        Self::Text(text.to_string())
+    }
+
+    pub fn number(value: Option<f64>, unit: Unit) -> Self {
+        value.map_or(Self::Empty, |value| Self::Number(value, unit))
+    }
+
+    fn exact(self) -> String {
+        match self {
+            // A spreadsheet would run such text as a formula.
+            Self::Text(text)
+                if text.starts_with(['=', '+', '-', '@', '\t', '\r'])
+                    && text.parse::<f64>().is_err() =>
+            {
+                format!("'{text}")
+            }
+            Self::Text(text) => text,
+            Self::Number(value, _) => value.to_string(),
+            Self::Empty => String::new(),
+        }
+    }
+
+    fn readable(self) -> String {
+        match self {
+            // Control characters would reach the terminal as commands.
+            Self::Text(text) => text.replace(char::is_control, "\u{fffd}"),
+            Self::Number(value, unit) => readable(value, unit),
+            Self::Empty => String::new(),
+        }
+    }
+}
+
+/// A value to about four digits, in the multiple of its unit that people use.
+pub fn readable(value: f64, unit: Unit) -> String {
+    const DECIMAL: &[&str] = &["", "k", "M", "G", "T", "P"];
+    let (mut value, step, prefixes, symbol): (f64, f64, &[&str], &str) = match unit {
+        Unit::None if value.fract() == 0.0 => return value.to_string(),
+        Unit::None => return format!("{value:.3}"),
+        Unit::Ratio => return format!("{:.1} %", value * 100.0),
+        Unit::Celsius => return format!("{value:.1} °C"),
+        Unit::Seconds if value == 0.0 => return "0 s".into(),
+        Unit::Seconds => (value * 1e6, 1e3, &["µ", "m", ""], "s"),
+        Unit::Bytes => (value, 1024.0, &["", "Ki", "Mi", "Gi", "Ti", "Pi"], "B"),
+        Unit::Watts => (value, 1e3, DECIMAL, "W"),
+        Unit::Joules => (value, 1e3, DECIMAL, "J"),
+        Unit::Hertz => (value, 1e3, DECIMAL, "Hz"),
+        Unit::BytesPerSecond => (value, 1e3, DECIMAL, "B/s"),
+        Unit::FlopsPerSecond => (value, 1e3, DECIMAL, "FLOP/s"),
+    };
+    let mut multiple = 0;
+    while value.abs() >= step && multiple + 1 < prefixes.len() {
+        value /= step;
+        multiple += 1;
+    }
+    let decimals = [1000.0, 100.0, 10.0]
+        .iter()
+        .filter(|&&limit| value.abs() < limit)
+        .count();
+    format!("{value:.decimals$} {}{symbol}", prefixes[multiple])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_shown_in_familiar_multiples() {
+        assert_eq!(readable(3.0412e12, Unit::BytesPerSecond), "3.041 TB/s");
+        assert_eq!(readable(81559.0 * 1048576.0, Unit::Bytes), "79.65 GiB");
+        assert_eq!(readable(2.5e-6, Unit::Seconds), "2.500 µs");
+        assert_eq!(readable(3600.0, Unit::Seconds), "3600 s");
+        assert_eq!(readable(412.7, Unit::Watts), "412.7 W");
+    }
+
+    #[test]
+    fn text_is_neither_a_formula_nor_a_terminal_command() {
+        assert_eq!(Cell::text("=1+1").exact(), "'=1+1");
+        assert_eq!(Cell::text("-1").exact(), "-1");
+        assert_eq!(Cell::text("a\x1b[2J").readable(), "a\u{fffd}[2J");
+    }
+}

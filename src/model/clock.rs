@@ -1,0 +1,86 @@
+//! Time, on both clocks. Wall time stamps what is stored; monotonic time drives expiry, integrals
+//! and schedules, because wall clocks jump.
+
+use std::ops::Add;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// Wall time in milliseconds since the Unix epoch.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    pub fn as_seconds(self) -> f64 {
+        self.0 as f64 / 1e3
+    }
+
+    /// How long ago `earlier` was; `None` if it lies ahead.
+    pub fn since(self, earlier: Self) -> Option<Duration> {
+        let millis = self.0.checked_sub(earlier.0)?;
+        u64::try_from(millis).ok().map(Duration::from_millis)
+    }
+}
+
+/// One instant on both clocks. The monotonic clock is the host's, so a child's moments compare
+/// with its parent's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub wall: Timestamp,
+    pub monotonic: Duration,
+}
+
+impl Moment {
+    /// Monotonic time since `earlier`; zero if it lies ahead.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.monotonic.saturating_sub(earlier.monotonic)
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, time: Duration) -> Self {
+        Self {
+            wall: Timestamp(self.wall.0 + time.as_millis() as i64),
+            monotonic: self.monotonic + time,
+        }
+    }
+}
+
+pub trait Clock: Send + Sync {
+    fn now(&self) -> Moment;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Moment {
+        let monotonic = clock_gettime(ClockId::Monotonic);
+        Moment {
+            wall: Timestamp(jiff::Timestamp::now().as_millisecond()),
+            monotonic: Duration::new(monotonic.tv_sec as u64, monotonic.tv_nsec as u32),
+        }
+    }
+}
+
+/// A clock that moves only when told to.
+#[derive(Debug, Default)]
+pub struct ManualClock(Mutex<Moment>);
+
+impl ManualClock {
+    pub fn set(&self, now: Moment) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = now;
+    }
+}
+
+impl Clock for ManualClock {
+    fn now(&self) -> Moment {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,63 @@
+//! Who a GPU is, and who is on it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A GPU's identity, such as `GPU-5c89852c-…`. Index, minor number and CUDA ordinal all differ
+/// and change; this does not.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Uuid(Arc<str>);
+
+impl Uuid {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Uuid {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// NVML's index, as nvidia-smi shows it. This is the `gpu` label.
+    pub index: u32,
+    pub uuid: Uuid,
+    /// The product name, such as `NVIDIA H100 80GB HBM3`.
+    pub name: String,
+    pub driver_version: String,
+    pub pci_bus_id: Option<String>,
+    /// The `N` of `/dev/nvidiaN`.
+    pub minor: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    /// The id as NVML gives it, which may be from another PID namespace than ours.
+    pub pid: u32,
+    pub memory_bytes: Option<u64>,
+}
+
+/// What stands in the way of a benchmark. `None` means unknown. A feature that the GPU does not
+/// have is known to be off.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occupancy {
+    /// Compute, graphics and MPS processes, each once.
+    pub processes: Option<Vec<Process>>,
+    pub mig: Option<bool>,
+    /// The compute mode is not the default one, so a context of ours could lock a job out.
+    pub exclusive: Option<bool>,
+    pub display: Option<bool>,
+    /// The GPU is in runtime suspend and was left asleep.
+    pub suspended: bool,
+}

@@ -1,0 +1,15 @@
+//! The vocabulary that every other module shares: metrics, records, GPU identity and time.
+
+pub mod catalogue;
+mod clock;
+mod gpu;
+mod record;
+mod result;
+mod selection;
+
+pub use catalogue::{Kind, Metric, Scope, Storage, Unit};
+pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp};
+pub use gpu::{Gpu, Occupancy, Process, Uuid};
+pub use record::{AppRun, DriverState, Event, Frame, Labels, Record, Sample, Sink, Source};
+pub use result::{BenchResult, Conditions, Verdict};
+pub use selection::{Selection, SelectionError};

@@ -1,0 +1,65 @@
+//! The outcome of one benchmark on one GPU.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Metric, Timestamp, Uuid};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BenchResult {
+    pub gpu: Uuid,
+    /// The GPU's product name.
+    pub model: String,
+    pub driver_version: String,
+    /// The `benchmark` label, such as `memory_copy`.
+    pub benchmark: String,
+    /// Changes whenever the benchmark's code does, so that like is compared with like.
+    pub kernel_version: String,
+    pub started: Timestamp,
+    pub finished: Timestamp,
+    /// The metric that `value` belongs to, which gives its unit. Its only label is `benchmark`.
+    pub metric: &'static Metric,
+    /// `None` when the output was wrong.
+    pub value: Option<f64>,
+    /// The card's theoretical limit, in the unit of `value`.
+    pub peak: Option<f64>,
+    /// The winning configuration, such as `block=256,unroll=4`.
+    pub config: String,
+    /// `value` over that of the untuned configuration, if this run searched.
+    pub tuning_gain: Option<f64>,
+    pub conditions: Conditions,
+    pub verdict: Verdict,
+    /// Why the verdict is what it is.
+    pub reason: String,
+}
+
+/// The state of the GPU while a benchmark was measured. It is stored as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conditions {
+    pub sm_clock_hertz: Option<f64>,
+    pub memory_clock_hertz: Option<f64>,
+    pub power_limit_watts: Option<f64>,
+    /// The best generation and width that the card and its slot share.
+    pub pcie_link: Option<(u32, u32)>,
+    pub throttle_reasons: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Healthy,
+    Slow,
+    Wrong,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 3] = [Self::Healthy, Self::Slow, Self::Wrong];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Slow => "slow",
+            Self::Wrong => "wrong",
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Tests of the built binary and the public library, in one program so that they link once.
+
+mod bench;
+mod history;
+mod probe;
+mod serve;
+mod support;
+mod tune;
