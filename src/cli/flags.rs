@@ -1,7 +1,6 @@
 //! Flags and value types that several subcommands share.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Context;
 use bytesize::ByteSize;
@@ -47,19 +46,6 @@ impl RunDir {
     }
 }
 
-/// A duration with a unit, from `100ms` to `90d`.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let parse = || {
-        let span: jiff::Span = text.parse().ok()?;
-        let signed = span
-            .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-            .ok()?;
-        Duration::try_from(signed).ok()
-    };
-    parse()
-        .ok_or_else(|| "write a duration with its unit, such as 500ms, 30s, 5m, 6h or 90d".into())
-}
-
 /// A size with a unit, such as `2GiB`.
 pub fn size(text: &str) -> Result<u64, String> {
     match text.parse::<ByteSize>() {
@@ -73,13 +59,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn durations_and_sizes_need_a_unit() {
-        assert_eq!(duration("100ms"), Ok(Duration::from_millis(100)));
-        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
-        assert_eq!(duration("2d"), Ok(Duration::from_secs(172_800)));
+    fn sizes_need_a_unit() {
         assert_eq!(size("2GiB"), Ok(2 << 30));
-        for text in ["5", "-5s", "", "soon"] {
-            assert!(duration(text).is_err() && size(text).is_err(), "{text}");
+        for text in ["5", "-5GiB", "", "soon"] {
+            assert!(size(text).is_err(), "{text}");
         }
     }
 }

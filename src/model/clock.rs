@@ -84,3 +84,31 @@ impl Clock for ManualClock {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+/// A duration with a unit, from `100ms` to `90d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let parse = || {
+        let span: jiff::Span = text.parse().ok()?;
+        let signed = span
+            .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+            .ok()?;
+        Duration::try_from(signed).ok()
+    };
+    parse()
+        .ok_or_else(|| "write a duration with its unit, such as 500ms, 30s, 5m, 6h or 90d".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_unit() {
+        assert_eq!(parse_duration("100ms"), Ok(Duration::from_millis(100)));
+        assert_eq!(parse_duration("1h30m"), Ok(Duration::from_secs(5400)));
+        assert_eq!(parse_duration("2d"), Ok(Duration::from_secs(172_800)));
+        for text in ["5", "-5s", "", "soon"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

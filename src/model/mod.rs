@@ -8,7 +8,7 @@ mod result;
 mod selection;
 
 pub use catalogue::{Kind, Metric, Scope, Storage, Unit};
-pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp};
+pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration};
 pub use gpu::{Gpu, Occupancy, Process, Uuid};
 pub use record::{AppRun, DriverState, Event, Frame, Labels, Record, Sample, Sink, Source};
 pub use result::{BenchResult, Conditions, Verdict};
