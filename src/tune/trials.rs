@@ -1,0 +1,110 @@
+//! What a search has tried. Every strategy evaluates through here, so none can repeat a row, leave
+//! the space or pass the budget.
+
+use rand::prelude::*;
+
+use super::space::{Level, Space};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Trial {
+    pub row: usize,
+    /// Infinite if the row failed.
+    pub cost: f64,
+}
+
+pub struct Trials<'a> {
+    pub space: &'a Space,
+    pub rng: StdRng,
+    /// The most rows that this search can evaluate.
+    pub budget: usize,
+    measure: &'a mut dyn FnMut(usize) -> Option<f64>,
+    in_time: &'a dyn Fn(usize) -> bool,
+    history: Vec<Trial>,
+    /// All rows: the tried ones as in `history`, then the others.
+    order: Vec<usize>,
+    /// Where each row is in `order`.
+    place: Vec<usize>,
+}
+
+impl<'a> Trials<'a> {
+    /// `in_time` says whether another evaluation may follow the given number of them.
+    pub fn new(
+        space: &'a Space,
+        budget: usize,
+        seed: u64,
+        measure: &'a mut dyn FnMut(usize) -> Option<f64>,
+        in_time: &'a dyn Fn(usize) -> bool,
+    ) -> Self {
+        Self {
+            space,
+            rng: StdRng::seed_from_u64(seed),
+            budget: budget.min(space.len()),
+            measure,
+            in_time,
+            history: Vec::new(),
+            order: (0..space.len()).collect(),
+            place: (0..space.len()).collect(),
+        }
+    }
+
+    pub fn history(&self) -> &[Trial] {
+        &self.history
+    }
+
+    /// The trials from the cheapest to the failed.
+    pub fn ranking(&self) -> Vec<Trial> {
+        let mut ranking = self.history.clone();
+        ranking.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        ranking
+    }
+
+    pub fn tried(&self, row: usize) -> bool {
+        self.place[row] < self.history.len()
+    }
+
+    /// Measures a row unless it has been tried. `None` once the budget is spent.
+    pub fn evaluate(&mut self, row: usize) -> Option<Trial> {
+        let (place, next) = (self.place[row], self.history.len());
+        if place < next {
+            return Some(self.history[place]);
+        } else if next == self.budget || !(self.in_time)(next) {
+            return None;
+        }
+        self.place.swap(row, self.order[next]);
+        self.order.swap(place, next);
+        let cost = (self.measure)(row).unwrap_or(f64::INFINITY);
+        self.history.push(Trial { row, cost });
+        self.history.last().copied()
+    }
+
+    pub fn random_untried(&mut self) -> Option<usize> {
+        self.order[self.history.len()..]
+            .choose(&mut self.rng)
+            .copied()
+    }
+
+    /// Evaluates random rows until `count` have been tried in all.
+    pub fn sample_until(&mut self, count: usize) -> Option<()> {
+        while self.history.len() < count {
+            let row = self.random_untried()?;
+            self.evaluate(row)?;
+        }
+        Some(())
+    }
+
+    /// An untried row that differs little from `levels`, or else any untried row.
+    pub fn untried_near(&mut self, levels: &[Level]) -> Option<usize> {
+        for attempt in 0..200 {
+            let mut changed = levels.to_vec();
+            for _ in 0..=attempt / 50 {
+                let column = self.rng.random_range(0..levels.len().max(1));
+                let count = self.space.parameters.get(column)?.values.len();
+                changed[column] = self.rng.random_range(0..count as Level);
+            }
+            if let Some(row) = self.space.row(&changed).filter(|&row| !self.tried(row)) {
+                return Some(row);
+            }
+        }
+        self.random_untried()
+    }
+}
