@@ -24,7 +24,7 @@ pub struct BenchResult {
     pub peak: Option<f64>,
     /// The winning configuration, such as `block=256,unroll=4`.
     pub config: String,
-    /// `value` over that of the untuned configuration, if this run searched.
+    /// The result over that of the untuned configuration, in the search that chose `config`.
     pub tuning_gain: Option<f64>,
     pub conditions: Conditions,
     pub verdict: Verdict,
@@ -37,6 +37,7 @@ pub struct BenchResult {
 #[serde(default)]
 pub struct Conditions {
     pub sm_clock_hertz: Option<f64>,
+    pub max_sm_clock_hertz: Option<f64>,
     pub memory_clock_hertz: Option<f64>,
     pub power_limit_watts: Option<f64>,
     /// The best generation and width that the card and its slot share.

@@ -1,0 +1,96 @@
+//! What a card is made of, and the peaks that follow from it.
+
+use crate::bench::Benchmark;
+
+#[derive(Clone, Debug)]
+pub struct Card {
+    pub capability: (u32, u32),
+    pub multiprocessors: u32,
+    pub threads_per_multiprocessor: u32,
+    pub memory_bytes: u64,
+    pub l2_bytes: u64,
+    /// `None` where the GPU shares the host's memory.
+    pub memory_bytes_per_second: Option<f64>,
+    pub fp32_per_fp64: u32,
+}
+
+impl Card {
+    /// The size of a run's buffers. A run may take 2 GiB and 5% of the card; the rest of that is
+    /// left for the context.
+    pub fn arena_bytes(&self) -> u64 {
+        (self.memory_bytes / 20).min(2 << 30) / 8 * 5
+    }
+
+    /// The theoretical limit, at the clock that the multiprocessors ran at.
+    pub fn peak(&self, benchmark: Benchmark, sm_clock_hertz: Option<f64>) -> Option<f64> {
+        // Multiply-adds a multiprocessor and clock. Where a tensor rate is missing, it depends on
+        // the product and not on the architecture alone.
+        let rates = match self.capability {
+            (7, 0 | 5) => Some((64.0, None)),
+            (8, 0) => Some((64.0, Some(1024.0))),
+            (9, 0) => Some((128.0, Some(2048.0))),
+            (8, 6 | 9) | (10, 0) => Some((128.0, None)),
+            _ => None,
+        };
+        let multiply_adds = match benchmark {
+            Benchmark::MemoryCopy | Benchmark::MemoryTriad | Benchmark::MemoryRead => {
+                return self.memory_bytes_per_second;
+            }
+            Benchmark::Fp32 => rates?.0,
+            Benchmark::Fp64 => rates?.0 / f64::from(self.fp32_per_fp64.max(1)),
+            Benchmark::TensorMma | Benchmark::TensorWgmma => rates?.1?,
+            _ => return None,
+        };
+        Some(2.0 * multiply_adds * f64::from(self.multiprocessors) * sm_clock_hertz?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn a100() -> Card {
+        Card {
+            capability: (8, 0),
+            multiprocessors: 108,
+            threads_per_multiprocessor: 2048,
+            memory_bytes: 80 << 30,
+            l2_bytes: 40 << 20,
+            memory_bytes_per_second: Some(2.039e12),
+            fp32_per_fp64: 2,
+        }
+    }
+
+    #[test]
+    fn peaks_match_the_data_sheet() {
+        let teraflops =
+            |benchmark| (a100().peak(benchmark, Some(1.41e9)).unwrap() / 1e11).round() / 10.0;
+        assert_eq!(teraflops(Benchmark::Fp32), 19.5);
+        assert_eq!(teraflops(Benchmark::Fp64), 9.7);
+        assert_eq!(teraflops(Benchmark::TensorMma), 311.9);
+    }
+
+    #[test]
+    fn an_unknown_architecture_or_clock_has_no_peak() {
+        let future = Card {
+            capability: (14, 0),
+            ..a100()
+        };
+        assert_eq!(future.peak(Benchmark::Fp32, Some(1e9)), None);
+        assert_eq!(a100().peak(Benchmark::Fp32, None), None);
+    }
+
+    #[test]
+    fn buffers_shrink_with_the_card() {
+        assert_eq!(a100().arena_bytes(), 1280 << 20);
+        assert_eq!(
+            Card {
+                memory_bytes: 16 << 30,
+                ..a100()
+            }
+            .arena_bytes()
+                >> 20,
+            511
+        );
+    }
+}

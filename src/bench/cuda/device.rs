@@ -1,0 +1,389 @@
+//! The CUDA boundary: one context, its buffers, launches and event timing.
+//!
+//! Nothing here is ever released. The process ends after a few seconds, and that frees it all.
+//! Device addresses are plain numbers: a wrong one faults the context and ends the run.
+#![allow(unsafe_code)]
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::result;
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+
+use super::Fault;
+use super::card::Card;
+use crate::bench::suite::Module;
+use crate::model::Uuid;
+
+/// As in `kernels/common.h`.
+const TALLY_SLOTS: usize = 16384;
+
+/// A stretch of memory in the unified address space: the GPU's, a peer's or pinned host memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub address: u64,
+    pub bytes: u64,
+}
+
+impl Buffer {
+    /// Part `index` of `count` equal ones.
+    pub fn part(self, index: u64, count: u64) -> Self {
+        let bytes = self.bytes / count;
+        Self {
+            address: self.address + index * bytes,
+            bytes,
+        }
+    }
+
+    pub fn head(self, bytes: u64) -> Self {
+        Self {
+            bytes: bytes.min(self.bytes),
+            ..self
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    function: sys::CUfunction,
+    pub blocks: u32,
+    pub threads: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stream(sys::CUstream);
+
+impl Stream {
+    /// The legacy default stream: it waits for all others, and they wait for it.
+    const DEFAULT: Self = Self(null_mut());
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// Of one repetition.
+    pub seconds: f64,
+    /// All that were made, the untimed ones too.
+    pub repetitions: u32,
+}
+
+pub struct Device {
+    pub card: Card,
+    /// A whole number of the largest tile, also when cut in two or three.
+    pub arena: Buffer,
+    /// Memory of the peer, if there is one and it can be reached directly.
+    pub peer: Option<Buffer>,
+    pub streams: [Stream; 4],
+    pub context_start: Duration,
+    pub statistics: BTreeMap<String, u64>,
+    tally: Buffer,
+    pinned: Option<Buffer>,
+    events: [sys::CUevent; 2],
+    modules: HashMap<Module, sys::CUmodule>,
+}
+
+impl Device {
+    pub fn open(gpu: &Uuid, peer: Option<&Uuid>) -> Result<Self, Fault> {
+        // SAFETY: this only tries to load the library.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(Fault::Other(
+                "libcuda.so.1 is missing; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility".into(),
+            ));
+        }
+        let start = Instant::now();
+        result::init()?;
+        let handle = find(gpu)?;
+        let context = enter(handle)?;
+        let context_start = start.elapsed();
+        let event = || result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT);
+        let unallocated = Buffer {
+            address: 0,
+            bytes: 0,
+        };
+        let mut device = Self {
+            card: describe(handle)?,
+            arena: unallocated,
+            peer: None,
+            streams: [stream()?, stream()?, stream()?, stream()?],
+            context_start,
+            statistics: BTreeMap::from([("cudaInitTime".into(), context_start.as_nanos() as u64)]),
+            tally: unallocated,
+            pinned: None,
+            events: [event()?, event()?],
+            modules: HashMap::new(),
+        };
+        let granule = 6 * super::memory::LARGEST_TILE_BYTES;
+        device.arena = device.allocate(device.card.arena_bytes() / granule * granule)?;
+        device.tally = device.allocate(4 * TALLY_SLOTS as u64)?;
+        device.zero(device.tally)?;
+        if let Some(peer) = peer {
+            device.reach(handle, context, find(peer)?)?;
+        }
+        Ok(device)
+    }
+
+    fn reach(
+        &mut self,
+        own: sys::CUdevice,
+        own_context: sys::CUcontext,
+        peer: sys::CUdevice,
+    ) -> Result<(), Fault> {
+        let mut direct = 0;
+        // SAFETY: both handles came from the driver, and `direct` outlives the call.
+        unsafe { sys::cuDeviceCanAccessPeer(&mut direct, own, peer) }.result()?;
+        if direct == 0 {
+            return Ok(());
+        }
+        let peer_context = enter(peer)?;
+        self.peer = Some(self.allocate(self.transfer_bytes())?);
+        // SAFETY: both contexts stay retained. Each is given access to the other while it is current.
+        unsafe {
+            sys::cuCtxEnablePeerAccess(own_context, 0).result()?;
+            result::ctx::set_current(own_context)?;
+            sys::cuCtxEnablePeerAccess(peer_context, 0).result()?;
+        }
+        Ok(())
+    }
+
+    /// The size of copies that leave the GPU.
+    pub fn transfer_bytes(&self) -> u64 {
+        (self.arena.bytes / 2).min(64 << 20)
+    }
+
+    /// Adds `count` operations, which together took since `start`, to the run's statistics.
+    pub fn account(&mut self, field: &str, count: u32, start: Instant) {
+        *self.statistics.entry(format!("{field}Count")).or_default() += u64::from(count);
+        *self.statistics.entry(format!("{field}Time")).or_default() +=
+            start.elapsed().as_nanos() as u64;
+    }
+
+    pub fn allocate(&mut self, bytes: u64) -> Result<Buffer, Fault> {
+        let start = Instant::now();
+        // SAFETY: the memory is only ever touched by the GPU.
+        let address = unsafe { result::malloc_sync(bytes as usize) }?;
+        self.account("cudaAlloc", 1, start);
+        self.account("cudaAllocSuccess", 1, start);
+        Ok(Buffer { address, bytes })
+    }
+
+    pub fn free(&mut self, buffer: Buffer) -> Result<(), Fault> {
+        let start = Instant::now();
+        // SAFETY: the driver refuses an address that it did not hand out.
+        unsafe { result::free_sync(buffer.address) }?;
+        self.account("cudaDeAlloc", 1, start);
+        Ok(())
+    }
+
+    pub fn pinned(&mut self) -> Result<Buffer, Fault> {
+        if let Some(pinned) = self.pinned {
+            return Ok(pinned);
+        }
+        let bytes = self.transfer_bytes();
+        // SAFETY: the memory is only ever touched by the driver's copies.
+        let address = unsafe { result::malloc_host(bytes as usize, 0) }? as u64;
+        Ok(*self.pinned.insert(Buffer { address, bytes }))
+    }
+
+    pub fn enqueue_zero(&self, buffer: Buffer) -> Result<(), Fault> {
+        // SAFETY: the buffer is device memory.
+        Ok(unsafe {
+            result::memset_d8_async(buffer.address, 0, buffer.bytes as usize, Stream::DEFAULT.0)
+        }?)
+    }
+
+    fn zero(&mut self, buffer: Buffer) -> Result<(), Fault> {
+        let start = Instant::now();
+        self.enqueue_zero(buffer)?;
+        self.account("cudaMemSet0", 1, start);
+        Ok(())
+    }
+
+    pub fn enqueue_copy(&self, to: Buffer, from: Buffer, stream: Stream) -> Result<(), Fault> {
+        // SAFETY: both are the driver's allocations, never freed, and neither is overrun.
+        Ok(unsafe {
+            sys::cuMemcpyAsync(
+                to.address,
+                from.address,
+                to.bytes.min(from.bytes) as usize,
+                stream.0,
+            )
+        }
+        .result()?)
+    }
+
+    pub fn synchronize(&self) -> Result<(), Fault> {
+        Ok(result::ctx::synchronize()?)
+    }
+
+    pub fn kernel(
+        &mut self,
+        module: Module,
+        name: &str,
+        blocks: u32,
+        threads: u32,
+    ) -> Result<Kernel, Fault> {
+        let text = |text: &str| CString::new(text).map_err(|error| Fault::Other(error.to_string()));
+        let loaded = match self.modules.get(&module) {
+            Some(loaded) => *loaded,
+            // SAFETY: the image is PTX that ends in a NUL, and outlives the call.
+            None => unsafe { result::module::load_data(text(module.ptx())?.as_ptr().cast()) }?,
+        };
+        self.modules.insert(module, loaded);
+        // SAFETY: modules are never unloaded.
+        let function = unsafe { result::module::get_function(loaded, text(name)?) }?;
+        Ok(Kernel {
+            function,
+            blocks,
+            threads,
+        })
+    }
+
+    /// Each of `arguments` is a pointer or a `u32`, in the order of the kernel's parameters.
+    pub fn launch(&mut self, kernel: Kernel, arguments: &[u64]) -> Result<(), Fault> {
+        let mut pointers: Vec<*mut c_void> = arguments
+            .iter()
+            .map(|slot| std::ptr::from_ref(slot).cast_mut().cast())
+            .collect();
+        // SAFETY: the driver only reads the slots, none of which is shorter than its parameter; a
+        // `u32` is the start of its slot, since CUDA hosts are little-endian.
+        unsafe {
+            result::launch_kernel(
+                kernel.function,
+                (kernel.blocks, 1, 1),
+                (kernel.threads, 1, 1),
+                0,
+                Stream::DEFAULT.0,
+                &mut pointers,
+            )
+        }?;
+        *self
+            .statistics
+            .entry("executedGpuInstructions".into())
+            .or_default() += 1;
+        Ok(())
+    }
+
+    /// The tally's address, for a kernel's argument.
+    pub fn tally(&self) -> u64 {
+        self.tally.address
+    }
+
+    /// The wrapping sum of what kernels have counted since the last call.
+    pub fn take_tally(&mut self) -> Result<u32, Fault> {
+        self.synchronize()?;
+        let (start, mut slots) = (Instant::now(), vec![0u32; TALLY_SLOTS]);
+        // SAFETY: the tally is as long as `slots`, and the copy has ended when the call returns.
+        unsafe { result::memcpy_dtoh_sync(&mut slots, self.tally.address) }?;
+        self.account("cudaFromDev", 1, start);
+        self.zero(self.tally)?;
+        Ok(slots.into_iter().fold(0, u32::wrapping_add))
+    }
+
+    /// Times `repetitions` of `work` by device events. One more goes first, untimed, so that the
+    /// GPU is already busy when the clock starts.
+    pub fn time(
+        &mut self,
+        repetitions: u32,
+        mut work: impl FnMut(&mut Self) -> Result<(), Fault>,
+    ) -> Result<Timing, Fault> {
+        let [start, end] = self.events;
+        // SAFETY: events are never destroyed.
+        let record = |event| unsafe { result::event::record(event, Stream::DEFAULT.0) };
+        work(self)?;
+        record(start)?;
+        (0..repetitions).try_for_each(|_| work(self))?;
+        record(end)?;
+        self.synchronize()?;
+        // SAFETY: both events have been recorded and reached.
+        let milliseconds = unsafe { result::event::elapsed(start, end) }?;
+        if !milliseconds.is_normal() || milliseconds < 0.0 {
+            return Err(Fault::Other(format!(
+                "the GPU's timer gave {milliseconds} ms; see the kernel log"
+            )));
+        }
+        Ok(Timing {
+            seconds: f64::from(milliseconds) / 1e3 / f64::from(repetitions),
+            repetitions: repetitions + 1,
+        })
+    }
+
+    /// Times as many repetitions of `work` as fill about `seconds`.
+    pub fn time_for(
+        &mut self,
+        seconds: f64,
+        mut work: impl FnMut(&mut Self) -> Result<(), Fault>,
+    ) -> Result<Timing, Fault> {
+        let first = self.time(1, &mut work)?;
+        let repetitions = (seconds / first.seconds).min(500.0) as u32;
+        if repetitions < 2 {
+            return Ok(first);
+        }
+        let timing = self.time(repetitions, work)?;
+        Ok(Timing {
+            repetitions: first.repetitions + timing.repetitions,
+            ..timing
+        })
+    }
+}
+
+/// CUDA's ordinals differ from NVML's indices, so the GPU is looked up by its UUID.
+fn find(gpu: &Uuid) -> Result<sys::CUdevice, Fault> {
+    let wanted = gpu.as_str().trim_start_matches("GPU-").replace('-', "");
+    for ordinal in 0..result::device::get_count()? {
+        let handle = result::device::get(ordinal)?;
+        let bytes = result::device::get_uuid(handle)?
+            .bytes
+            .map(|byte| format!("{byte:02x}"));
+        if bytes.concat().eq_ignore_ascii_case(&wanted) {
+            return Ok(handle);
+        }
+    }
+    Err(Fault::Other(format!(
+        "CUDA does not list {gpu}; check that this process may open its /dev/nvidia* file"
+    )))
+}
+
+/// A stream that is ordered with the default one, whose events can therefore time it.
+fn stream() -> Result<Stream, Fault> {
+    Ok(Stream(result::stream::create(
+        result::stream::StreamKind::Default,
+    )?))
+}
+
+fn enter(handle: sys::CUdevice) -> Result<sys::CUcontext, Fault> {
+    // SAFETY: the handle came from the driver, and the context is never released.
+    unsafe {
+        let context = result::primary_ctx::retain(handle)?;
+        result::ctx::set_current(context)?;
+        Ok(context)
+    }
+}
+
+fn describe(handle: sys::CUdevice) -> Result<Card, Fault> {
+    // SAFETY: the handle came from the driver.
+    let get = |attribute| {
+        unsafe { result::device::get_attribute(handle, attribute) }.map(|value| value.max(0) as u32)
+    };
+    // Two transfers a clock, which is given in kHz.
+    let bandwidth = 2e3
+        * f64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?)
+        * f64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?)
+        / 8.0;
+    let integrated = get(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+    Ok(Card {
+        capability: (
+            get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ),
+        multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        threads_per_multiprocessor: get(
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+        )?,
+        // SAFETY: the handle came from the driver.
+        memory_bytes: unsafe { result::device::total_mem(handle) }? as u64,
+        l2_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+        memory_bytes_per_second: (!integrated && bandwidth > 0.0).then_some(bandwidth),
+        fp32_per_fp64: get(Attribute::CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
+    })
+}

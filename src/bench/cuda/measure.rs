@@ -1,0 +1,244 @@
+//! One benchmark from start to end: warm up, search unless the best configuration is known, measure.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::device::Device;
+use super::watch::Watch;
+use super::{Fault, compute, latency, memory, transfer};
+use crate::bench::protocol::{Measurement, Message, Task};
+use crate::bench::{Benchmark, median};
+use crate::child::Parent;
+use crate::model::{Clock, Conditions, SystemClock};
+use crate::tune::{Budget, Search, Space, TuningStrategy};
+
+/// Device time for the clocks to rise from idle, before the run's first rate.
+const WARM_UP_SECONDS: f64 = 0.1;
+const TRIAL_SECONDS: f64 = 0.004;
+const SAMPLE_SECONDS: f64 = 0.01;
+/// A result is the median of this many.
+const SAMPLES: usize = 5;
+const SEARCH_EVALUATIONS: usize = 40;
+const SEARCH_TIME: Duration = Duration::from_secs(5);
+
+/// A benchmark's configurations, and the one that somebody would write without measuring.
+pub struct Plan {
+    space: Space,
+    untuned: usize,
+}
+
+impl Plan {
+    pub fn new(
+        parameters: &[(&str, &[i64])],
+        allowed: impl Fn(&[i64]) -> bool,
+        untuned: &str,
+    ) -> Result<Self, Fault> {
+        let space = Space::product(parameters, allowed)
+            .map_err(|error| Fault::Unsupported(error.to_string()))?;
+        let untuned = space
+            .find(untuned)
+            .ok_or_else(|| Fault::Unsupported(format!("the card cannot run {untuned}")))?;
+        Ok(Self { space, untuned })
+    }
+
+    fn config(&self, row: usize) -> Config<'_> {
+        Config {
+            space: &self.space,
+            row,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Config<'a> {
+    space: &'a Space,
+    row: usize,
+}
+
+impl Config<'_> {
+    pub fn get(self, parameter: &str) -> u32 {
+        self.space
+            .number(self.row, parameter)
+            .expect("a benchmark asks only for its own parameters") as u32
+    }
+
+    fn describe(self) -> String {
+        self.space.describe(self.row)
+    }
+}
+
+pub struct Lab<'a> {
+    device: Device,
+    rounds: compute::Rounds,
+    warm: bool,
+    watch: &'a Watch,
+    parent: &'a Parent,
+    strategy: &'a TuningStrategy,
+}
+
+impl<'a> Lab<'a> {
+    pub fn new(
+        device: Device,
+        watch: &'a Watch,
+        parent: &'a Parent,
+        strategy: &'a TuningStrategy,
+    ) -> Self {
+        Self {
+            device,
+            rounds: compute::Rounds::new(),
+            warm: false,
+            watch,
+            parent,
+            strategy,
+        }
+    }
+
+    pub fn into_statistics(self) -> BTreeMap<String, u64> {
+        self.device.statistics
+    }
+
+    pub fn measure(&mut self, task: &Task) -> Result<Measurement, Fault> {
+        if self.device.card.capability < (7, 0) {
+            return Err(Fault::Unsupported("the kernels need Volta or later".into()));
+        }
+        let (benchmark, started) = (task.benchmark, SystemClock.now().wall);
+        let mut measurement = Measurement {
+            benchmark,
+            started,
+            finished: started,
+            value: Ok(0.0),
+            peak: None,
+            config: String::new(),
+            tuning_gain: None,
+            conditions: Conditions::default(),
+        };
+        let value = if benchmark.is_latency() {
+            self.median_of(&mut measurement, |lab| {
+                latency::sample(&mut lab.device, benchmark, SAMPLE_SECONDS)
+            })
+        } else {
+            self.rate(task, &mut measurement)
+        };
+        measurement.value = match value {
+            Ok(value) => Ok(value),
+            Err(Fault::Wrong(how)) => Err(how),
+            Err(fault) => return Err(fault),
+        };
+        measurement.peak = self
+            .device
+            .card
+            .peak(benchmark, measurement.conditions.sm_clock_hertz);
+        measurement.finished = SystemClock.now().wall;
+        Ok(measurement)
+    }
+
+    fn rate(&mut self, task: &Task, measurement: &mut Measurement) -> Result<f64, Fault> {
+        let benchmark = task.benchmark;
+        let plan = match benchmark {
+            _ if benchmark.is_transfer() => transfer::plan()?,
+            Benchmark::MemoryCopy | Benchmark::MemoryTriad | Benchmark::MemoryRead => {
+                memory::plan(&self.device.card)?
+            }
+            _ => compute::plan(benchmark, &self.device.card)?,
+        };
+        let known = task
+            .config
+            .as_deref()
+            .and_then(|config| plan.space.find(config));
+        let warm_up = if std::mem::replace(&mut self.warm, true) {
+            TRIAL_SECONDS
+        } else {
+            WARM_UP_SECONDS
+        };
+        self.sample(
+            benchmark,
+            plan.config(known.unwrap_or(plan.untuned)),
+            warm_up,
+        )?;
+        let best = match known {
+            Some(row) => plan.config(row),
+            None => plan.config(self.search(benchmark, &plan)?),
+        };
+        measurement.config = best.describe();
+        // The search's own figure for the winner would be a lucky draw, so it is measured afresh.
+        let value = self.median_of(measurement, |lab| {
+            lab.sample(benchmark, best, SAMPLE_SECONDS)
+        })?;
+        if known.is_none() {
+            let untuned = if best.row == plan.untuned {
+                value
+            } else {
+                self.sample(benchmark, plan.config(plan.untuned), SAMPLE_SECONDS)?
+            };
+            measurement.tuning_gain = Some(value / untuned);
+        }
+        Ok(value)
+    }
+
+    fn search(&mut self, benchmark: Benchmark, plan: &Plan) -> Result<usize, Fault> {
+        // The other strategies take their length from their own parameters, if they have any.
+        let evaluations = if *self.strategy == TuningStrategy::default() {
+            SEARCH_EVALUATIONS
+        } else {
+            plan.space.len()
+        };
+        let search = Search {
+            strategy: self.strategy.clone(),
+            budget: Budget {
+                evaluations,
+                time: Some(SEARCH_TIME),
+            },
+            seed: 0,
+            start: Some(plan.untuned),
+            noisy: true,
+        };
+        let mut fault = None;
+        let outcome = search.run(&plan.space, |row| {
+            if fault.is_some() {
+                return None;
+            }
+            let config = plan.config(row);
+            let value = self
+                .sample(benchmark, config, TRIAL_SECONDS)
+                .map_err(|error| fault = Some(error))
+                .ok()?;
+            self.parent.send(&Message::Tried {
+                config: config.describe(),
+                value,
+            });
+            Some(1.0 / value)
+        });
+        fault.map_or(Ok(outcome.best.map_or(plan.untuned, |best| best.row)), Err)
+    }
+
+    fn sample(
+        &mut self,
+        benchmark: Benchmark,
+        config: Config<'_>,
+        seconds: f64,
+    ) -> Result<f64, Fault> {
+        let device = &mut self.device;
+        match benchmark {
+            _ if benchmark.is_transfer() => transfer::sample(device, benchmark, config, seconds),
+            Benchmark::MemoryCopy | Benchmark::MemoryTriad | Benchmark::MemoryRead => {
+                memory::sample(device, benchmark, config, seconds)
+            }
+            _ => compute::sample(device, &mut self.rounds, benchmark, config, seconds),
+        }
+    }
+
+    /// The median of several samples. The GPU's conditions during them go into `measurement`.
+    fn median_of(
+        &mut self,
+        measurement: &mut Measurement,
+        mut sample: impl FnMut(&mut Self) -> Result<f64, Fault>,
+    ) -> Result<f64, Fault> {
+        let (mut values, mut seen) = (Vec::new(), Vec::new());
+        for _ in 0..SAMPLES {
+            values.push(sample(self)?);
+            seen.push(self.watch.clocks());
+        }
+        measurement.conditions = self.watch.conditions(&seen);
+        median(values).ok_or_else(|| Fault::Other("no sample was taken".into()))
+    }
+}

@@ -1,0 +1,64 @@
+//! Copies that leave the GPU: to and from pinned host memory, and to a peer.
+
+use std::time::Instant;
+
+use super::Fault;
+use super::device::Device;
+use super::measure::{Config, Plan};
+use super::memory::Pattern;
+use crate::bench::Benchmark;
+
+pub fn plan() -> Result<Plan, Fault> {
+    Plan::new(
+        &[("pieces", &[1, 4, 16]), ("streams", &[1, 2, 4])],
+        |row| row[0] >= row[1],
+        "pieces=1,streams=1",
+    )
+}
+
+/// Bytes a second, one way. The data goes out and comes back to be checked; one leg is timed.
+pub fn sample(
+    device: &mut Device,
+    benchmark: Benchmark,
+    config: Config<'_>,
+    seconds: f64,
+) -> Result<f64, Fault> {
+    let far = match benchmark {
+        Benchmark::PeerCopy => device.peer.ok_or_else(|| {
+            Fault::Unsupported("there is no idle GPU that this one can reach directly".into())
+        })?,
+        _ => device.pinned()?,
+    };
+    let [origin, back] = [0, 1].map(|index| device.arena.part(index, 2).head(far.bytes));
+    let pattern = Pattern::fresh().write(device, origin)?;
+    let (pieces, streams) = (config.get("pieces"), config.get("streams"));
+    let inward = benchmark == Benchmark::HostToDevice;
+    let mut rate = 0.0;
+    for (to, from, field, timed) in [
+        (far, origin, "cudaFromDev", !inward),
+        (back, far, "cudaToDev", inward),
+    ] {
+        let copy = |device: &mut Device| {
+            (0..pieces).try_for_each(|piece| {
+                let [to, from] = [to, from].map(|buffer| buffer.part(piece.into(), pieces.into()));
+                device.enqueue_copy(to, from, device.streams[(piece % streams) as usize])
+            })
+        };
+        device.synchronize()?;
+        let start = Instant::now();
+        let repetitions = if timed {
+            let timing = device.time_for(seconds, copy)?;
+            rate = far.bytes as f64 / timing.seconds;
+            timing.repetitions
+        } else {
+            copy(device)?;
+            device.synchronize()?;
+            1
+        };
+        if benchmark != Benchmark::PeerCopy {
+            device.account(field, repetitions * pieces, start);
+        }
+    }
+    pattern.check(device, back)?;
+    Ok(rate)
+}

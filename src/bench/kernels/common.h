@@ -1,0 +1,26 @@
+// What every kernel shares. The instructions that only a GPU has are in instructions.h; the CPU
+// stand-in supplies its own.
+#pragma once
+
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+// The widest access that one thread can make.
+struct alignas(16) Vector {
+  u32 word[4];
+};
+
+#ifdef __CUDACC__
+#include "instructions.h"
+#else
+#include "emulated.h"
+#endif
+
+DEVICE u32 thread_number() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+// Every check ends in the tally, whose sum the host compares with what it expects. Kernels count
+// what is right and not what is wrong, so that a kernel which never ran cannot pass.
+constexpr u32 TALLY_SLOTS = 16384;
+
+DEVICE void count(u32* tally, u32 amount) { atomicAdd(&tally[thread_number() % TALLY_SLOTS], amount); }

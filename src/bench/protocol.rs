@@ -1,0 +1,119 @@
+//! What the parent and a benchmark run say to each other.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Benchmark;
+use crate::model::{Conditions, Timestamp, Uuid};
+use crate::tune::TuningStrategy;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub gpu: Uuid,
+    /// The other end of `peer_copy`.
+    pub peer: Option<Uuid>,
+    pub tasks: Vec<Task>,
+    pub strategy: TuningStrategy,
+    /// Give way to any other process on the GPUs.
+    pub watch: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    pub benchmark: Benchmark,
+    /// The best configuration of an earlier search. Without one, the run searches.
+    pub config: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    Started(Benchmark),
+    /// One configuration of a search.
+    Tried {
+        config: String,
+        value: f64,
+    },
+    Measured(Box<Measurement>),
+    /// This card cannot run the benchmark.
+    Unsupported {
+        benchmark: Benchmark,
+        reason: String,
+    },
+    /// The run's own use of the GPU, under the field names of `GpuStatistics`. It comes last.
+    Finished {
+        statistics: BTreeMap<String, u64>,
+    },
+    Stopped(Stop),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    pub benchmark: Benchmark,
+    pub started: Timestamp,
+    pub finished: Timestamp,
+    /// The error says how the output was wrong.
+    pub value: Result<f64, String>,
+    pub peak: Option<f64>,
+    pub config: String,
+    pub tuning_gain: Option<f64>,
+    pub conditions: Conditions,
+}
+
+/// Why a run gave no results.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Stop {
+    #[error("{0}")]
+    Skipped(Skip),
+    #[error("the run hung and was killed; look for XIDs in the kernel log")]
+    Hung,
+    #[error("the run crashed ({0}); look for XIDs in the kernel log")]
+    Crashed(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Why a GPU is left alone.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
+pub enum Skip {
+    #[error("it is in use, or was so lately")]
+    Busy,
+    #[error("another process is using it; wait for that to end, or pass --force")]
+    Process,
+    #[error("it is reserved; wait for the job, or end the reservation with `gpuvitals free`")]
+    Reserved,
+    #[error("another benchmark is running on this host; try again in a minute")]
+    OtherBenchmark,
+    #[error("it cannot be told whether the GPU is idle; see `gpuvitals doctor`, or pass --force")]
+    Unknown,
+    #[error("it is split by MIG")]
+    Mig,
+    #[error("its compute mode is exclusive")]
+    Exclusive,
+    #[error("it drives a display")]
+    Display,
+    #[error("it is suspended")]
+    Suspended,
+    #[error("gpuvitals is shutting down")]
+    Shutdown,
+}
+
+impl Skip {
+    /// The `reason` label.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Busy => "busy",
+            Self::Process => "process",
+            Self::Reserved => "reserved",
+            Self::OtherBenchmark => "other_benchmark",
+            Self::Unknown => "unknown",
+            Self::Mig => "mig",
+            Self::Exclusive => "exclusive",
+            Self::Display => "display",
+            Self::Suspended => "suspended",
+            Self::Shutdown => "shutdown",
+        }
+    }
+}

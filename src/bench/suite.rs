@@ -1,0 +1,148 @@
+//! The benchmarks, and what the rest of the program needs to know of each.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Metric;
+use crate::model::catalogue::bench::{BANDWIDTH, FLOPS, LATENCY};
+
+/// Raise this when the host code changes what a benchmark measures. A change to a kernel shows in
+/// the checksum of its PTX.
+const METHOD_REVISION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Benchmark {
+    ContextStart,
+    MemoryCopy,
+    MemoryTriad,
+    MemoryRead,
+    Fp32,
+    Fp64,
+    TensorMma,
+    TensorWgmma,
+    HostToDevice,
+    DeviceToHost,
+    PeerCopy,
+    Launch,
+    Allocate,
+    Free,
+    Memset,
+}
+
+/// One file of kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Module {
+    Memory,
+    Fma,
+    Mma,
+    Wgmma,
+}
+
+impl Module {
+    pub fn ptx(self) -> &'static str {
+        match self {
+            Self::Memory => include_str!("kernels/ptx/memory.ptx"),
+            Self::Fma => include_str!("kernels/ptx/fma.ptx"),
+            Self::Mma => include_str!("kernels/ptx/mma.ptx"),
+            Self::Wgmma => include_str!("kernels/ptx/wgmma.ptx"),
+        }
+    }
+}
+
+impl Benchmark {
+    /// In the order of a run.
+    pub const ALL: [Self; 15] = [
+        Self::ContextStart,
+        Self::MemoryCopy,
+        Self::MemoryTriad,
+        Self::MemoryRead,
+        Self::Fp32,
+        Self::Fp64,
+        Self::TensorMma,
+        Self::TensorWgmma,
+        Self::HostToDevice,
+        Self::DeviceToHost,
+        Self::PeerCopy,
+        Self::Launch,
+        Self::Allocate,
+        Self::Free,
+        Self::Memset,
+    ];
+
+    fn row(self) -> (&'static str, &'static Metric, Module) {
+        match self {
+            Self::ContextStart => ("context_start", &LATENCY, Module::Memory),
+            Self::MemoryCopy => ("memory_copy", &BANDWIDTH, Module::Memory),
+            Self::MemoryTriad => ("memory_triad", &BANDWIDTH, Module::Memory),
+            Self::MemoryRead => ("memory_read", &BANDWIDTH, Module::Memory),
+            Self::Fp32 => ("fp32", &FLOPS, Module::Fma),
+            Self::Fp64 => ("fp64", &FLOPS, Module::Fma),
+            Self::TensorMma => ("tensor_mma", &FLOPS, Module::Mma),
+            Self::TensorWgmma => ("tensor_wgmma", &FLOPS, Module::Wgmma),
+            Self::HostToDevice => ("host_to_device", &BANDWIDTH, Module::Memory),
+            Self::DeviceToHost => ("device_to_host", &BANDWIDTH, Module::Memory),
+            Self::PeerCopy => ("peer_copy", &BANDWIDTH, Module::Memory),
+            Self::Launch => ("launch", &LATENCY, Module::Memory),
+            Self::Allocate => ("allocate", &LATENCY, Module::Memory),
+            Self::Free => ("free", &LATENCY, Module::Memory),
+            Self::Memset => ("memset", &LATENCY, Module::Memory),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.row().0
+    }
+
+    pub fn metric(self) -> &'static Metric {
+        self.row().1
+    }
+
+    pub fn module(self) -> Module {
+        self.row().2
+    }
+
+    pub fn kernel_version(self) -> String {
+        format!(
+            "{METHOD_REVISION}-{:08x}",
+            crc32fast::hash(self.module().ptx().as_bytes())
+        )
+    }
+
+    /// A time, where less is better; the others are rates.
+    pub fn is_latency(self) -> bool {
+        self.metric() == &LATENCY
+    }
+
+    /// Its data crosses PCIe or NVLink.
+    pub fn is_transfer(self) -> bool {
+        matches!(
+            self,
+            Self::HostToDevice | Self::DeviceToHost | Self::PeerCopy
+        )
+    }
+}
+
+impl fmt::Display for Benchmark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Benchmark {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL
+            .into_iter()
+            .find(|benchmark| benchmark.name() == name.trim());
+        found.ok_or_else(|| {
+            format!(
+                "the benchmarks are {}",
+                Self::ALL.map(Self::name).join(", ")
+            )
+        })
+    }
+}
