@@ -42,6 +42,8 @@ pub struct Conditions {
     pub power_limit_watts: Option<f64>,
     /// The best generation and width that the card and its slot share.
     pub pcie_link: Option<(u32, u32)>,
+    /// The other end of a copy between GPUs.
+    pub peer: Option<Uuid>,
     pub throttle_reasons: Vec<String>,
 }
 

@@ -56,12 +56,16 @@ impl Watch {
         // Shutting NVML down while the other thread is inside a call would crash.
         let nvml: &'static Nvml = Box::leak(Box::new(Nvml::init().map_err(failed)?));
         let open = |uuid: &crate::model::Uuid| nvml.device_by_uuid(uuid.as_str()).map_err(failed);
+        let mut gpu = open(&request.gpu)?;
+        // On the GPU's own NUMA node, host copies are as fast from one run to the next. A cpuset
+        // may forbid it.
+        let _ = gpu.set_cpu_affinity();
         let guarded = [&request.gpu]
             .into_iter()
             .chain(&request.peer)
             .filter(|_| request.watch);
         let watch = Self(Arc::new(Shared {
-            gpu: open(&request.gpu)?,
+            gpu,
             guarded: guarded
                 .map(|uuid| Ok((open(uuid)?, OnceLock::new())))
                 .collect::<Result<_, Fault>>()?,
@@ -139,6 +143,7 @@ impl Watch {
                 .max_pcie_link_gen()
                 .ok()
                 .zip(gpu.max_pcie_link_width().ok()),
+            peer: None,
             throttle_reasons: throttled.map(|(_, name)| (*name).into()).collect(),
         }
     }
