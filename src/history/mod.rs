@@ -1,1 +1,35 @@
+//! Everything that touches SQLite: one daemon writes, guests add to it, and anyone reads.
+//!
+//! Frames gather in a `batch`, are committed as packed rows of the `head`, and are sealed into a
+//! `chunk` for each GPU and hour, with a summary for each series. `sql/migrations` has the schema.
 
+mod average;
+mod batch;
+mod block;
+mod chunk;
+mod codec;
+mod database;
+mod error;
+mod head;
+mod query;
+mod reader;
+mod retention;
+mod series;
+mod tables;
+mod weights;
+mod writer;
+
+pub use average::{Average, SeriesAverage, Window};
+pub use error::{Error, Result};
+pub use query::Query;
+pub use reader::Reader;
+pub use retention::Retention;
+pub use tables::add_benchmark_results;
+pub use writer::Writer;
+
+const HOUR_MS: i64 = 3_600_000;
+
+/// The hour that holds a time. Like a window, an hour includes its end and not its start.
+fn hour_of(time_ms: i64) -> i64 {
+    time_ms.saturating_sub(1).div_euclid(HOUR_MS)
+}

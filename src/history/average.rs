@@ -1,0 +1,255 @@
+//! Averages over windows. Summaries answer where they can, and samples are read where a window's
+//! edge cuts a chunk.
+
+use std::collections::BTreeMap;
+
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::block::Column;
+use super::chunk::Summary;
+use super::reader::{Finder, Part};
+use super::series::Series;
+use super::weights::Sums;
+use super::{Error, Query, Reader, Result};
+use crate::model::Storage;
+
+/// The most windows in one answer, over all its series.
+const WINDOW_LIMIT: usize = 200_000;
+/// Utilization and power describe the second before they were read.
+const BENCHMARK_ECHO_MS: i64 = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Average {
+    pub metric: String,
+    pub series: Vec<SeriesAverage>,
+    /// Says so if the windows cut through hours of which only the summary is left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeriesAverage {
+    pub labels: BTreeMap<String, String>,
+    pub windows: Vec<Window>,
+}
+
+/// The samples in `(start, end]`, in Unix seconds. A gauge has the mean, the least and the
+/// greatest; a counter has the increase, and the rate unless its first sample is all there is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    #[serde(serialize_with = "seconds")]
+    pub start: f64,
+    #[serde(serialize_with = "seconds")]
+    pub end: f64,
+    pub count: u64,
+    #[serde(serialize_with = "seconds")]
+    pub covered_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub increase: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<f64>,
+}
+
+fn seconds<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    match *value as i64 {
+        whole if whole as f64 == *value => serializer.serialize_i64(whole),
+        _ => serializer.serialize_f64(*value),
+    }
+}
+
+impl Window {
+    fn new((start, end): (i64, i64), sums: Sums, is_counter: bool) -> Self {
+        let per_ms = sums.total / sums.covered_ms as f64;
+        let of_gauge = |value| (!is_counter).then_some(value);
+        Self {
+            start: start as f64 / 1e3,
+            end: end as f64 / 1e3,
+            count: sums.count as u64,
+            covered_seconds: sums.covered_ms as f64 / 1e3,
+            // Rounding must not move the mean of a constant.
+            mean: of_gauge(per_ms.max(sums.min).min(sums.max)),
+            min: of_gauge(sums.min),
+            max: of_gauge(sums.max),
+            increase: is_counter.then_some(sums.total),
+            rate: (is_counter && sums.covered_ms > 0)
+                .then(|| sums.total / (sums.covered_ms as f64 / 1e3)),
+        }
+    }
+}
+
+/// Windows of `step` from `start`; the last one stops at `end`.
+#[derive(Clone, Copy)]
+struct Grid {
+    start: i64,
+    end: i64,
+    step: i64,
+}
+
+impl Grid {
+    /// What the query leaves open is taken from the data, and rounded outward to the step.
+    fn new(
+        (start, end): (Option<i64>, Option<i64>),
+        step: Option<i64>,
+        stored: (i64, i64),
+    ) -> Self {
+        let unit = step.unwrap_or(1000);
+        let start = start.unwrap_or((stored.0 - 1).div_euclid(unit) * unit);
+        let end = end.unwrap_or(stored.1 + (start - stored.1).rem_euclid(unit));
+        Self {
+            start,
+            end,
+            step: step.unwrap_or(end - start).max(1),
+        }
+    }
+
+    fn window(&self, time: i64) -> (i64, i64) {
+        let start = time - 1 - (time - 1 - self.start).rem_euclid(self.step);
+        (start, self.end.min(start + self.step))
+    }
+}
+
+impl Reader {
+    pub fn average(&self, query: &Query) -> Result<Average> {
+        let (metric, range, step) = (query.metric()?, query.range()?, query.step_ms()?);
+        let db = &*self.db.unchecked_transaction()?;
+        let finder = Finder::default();
+        let limits = (range.0.unwrap_or(i64::MIN), range.1.unwrap_or(i64::MAX));
+        let mut found = Vec::new();
+        let mut stored = (i64::MAX, i64::MIN);
+        for series in query.series(db, Some(metric))? {
+            let parts = finder.parts(db, &series, limits)?;
+            for Part { summary, .. } in &parts {
+                stored = (
+                    stored.0.min(summary.first_ms),
+                    stored.1.max(summary.last_ms),
+                );
+            }
+            found.extend((!parts.is_empty()).then_some((series, parts)));
+        }
+        let mut answer = Average {
+            metric: metric.name.into(),
+            series: Vec::new(),
+            warning: None,
+        };
+        let (mut room, mut expired_until) = (WINDOW_LIMIT, None);
+        for (series, parts) in found {
+            let grid = Grid::new(range, step, stored);
+            let mut tally = Tally {
+                grid,
+                excluded: match query.exclude_benchmarks {
+                    true if metric.storage == Storage::Samples => {
+                        benchmark_times(db, &series, grid)?
+                    }
+                    _ => Vec::new(),
+                },
+                windows: BTreeMap::new(),
+                column: Column::default(),
+            };
+            for part in &parts {
+                if !tally.add(db, part)? {
+                    expired_until = expired_until.max(Some(part.summary.last_ms));
+                }
+                if tally.windows.len() > room {
+                    return Err(Error::Query(format!(
+                        "the answer would have more than {WINDOW_LIMIT} windows; use a longer step, a shorter range, or `gpuvitals export`"
+                    )));
+                }
+            }
+            room -= tally.windows.len();
+            let window = |(span, sums)| Window::new(span, sums, series.is_counter);
+            let windows: Vec<Window> = tally.windows.into_iter().map(window).collect();
+            if !windows.is_empty() {
+                let labels = series.all_labels();
+                answer.series.push(SeriesAverage { labels, windows });
+            }
+        }
+        answer.warning = expired_until.map(|time| {
+            let time = jiff::Timestamp::from_millisecond(time).unwrap_or_default();
+            format!(
+                "only hourly summaries are left up to {time:.0}, and hours that do not lie wholly in one window were left out; ask for whole hours of UTC"
+            )
+        });
+        Ok(answer)
+    }
+}
+
+/// When benchmarks ran on the series' GPU, as spans `(start, end]` in order and apart.
+fn benchmark_times(db: &Connection, series: &Series, grid: Grid) -> Result<Vec<(i64, i64)>> {
+    let mut select = db.prepare_cached(
+        "SELECT started_ms, finished_ms + ?1 FROM benchmark_log
+         WHERE uuid = ?2 AND finished_ms > ?3 - ?1 AND started_ms < ?4 ORDER BY started_ms",
+    )?;
+    let mut spans: Vec<(i64, i64)> = Vec::new();
+    let parameters = (BENCHMARK_ECHO_MS, &series.uuid, grid.start, grid.end);
+    for span in select.query_map(parameters, |row| row.try_into())? {
+        let (start, end): (i64, i64) = span?;
+        match spans.last_mut() {
+            Some(last) if start <= last.1 => last.1 = last.1.max(end),
+            // The clock may have been set back during a run.
+            _ => spans.push((start, end.max(start))),
+        }
+    }
+    Ok(spans)
+}
+
+/// The windows of one series, as they fill.
+struct Tally {
+    grid: Grid,
+    excluded: Vec<(i64, i64)>,
+    windows: BTreeMap<(i64, i64), Sums>,
+    column: Column,
+}
+
+impl Tally {
+    /// The window of a sample at `time`, if it counts, and until when later samples share that.
+    fn place(&self, time: i64) -> (Option<(i64, i64)>, i64) {
+        if time <= self.grid.start {
+            return (None, self.grid.start);
+        }
+        if time > self.grid.end {
+            return (None, i64::MAX);
+        }
+        let window = self.grid.window(time);
+        let next = self.excluded.partition_point(|&(_, end)| end < time);
+        match self.excluded.get(next) {
+            Some(&(start, end)) if start < time => (None, end),
+            Some(&(start, _)) => (Some(window), window.1.min(start)),
+            None => (Some(window), window.1),
+        }
+    }
+
+    /// False if the part's samples were needed and have expired.
+    fn add(&mut self, db: &Connection, part: &Part) -> Result<bool> {
+        let Summary { weights, sums, .. } = part.summary;
+        let (window, until) = self.place(part.summary.first_ms);
+        if part.summary.last_ms <= until {
+            if let Some(window) = window {
+                self.windows.entry(window).or_default().add(sums);
+            }
+            return Ok(true);
+        }
+        self.column.clear();
+        if !part.read(db, &mut self.column)? {
+            return Ok(false);
+        }
+        let mut from = 0;
+        while let Some(&time) = self.column.times.get(from) {
+            let (window, until) = self.place(time);
+            let later = &self.column.times[from + 1..];
+            let to = from + 1 + later.partition_point(|&time| time <= until);
+            if let Some(window) = window {
+                let sums = weights.sum(&self.column, from..to);
+                self.windows.entry(window).or_default().add(sums);
+            }
+            from = to;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,165 @@
+//! A block packs columns of several series, which share their times where they can. Rows of the
+//! head and sealed chunks are both blocks.
+
+use std::collections::BTreeMap;
+
+use super::codec::{Effort, Input, put_bytes, put_integers, put_values, put_varint};
+use super::{Error, HOUR_MS, Result};
+
+/// Samples of one series. In a block their times rise and lie within one hour.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Column {
+    pub times: Vec<i64>,
+    pub values: Vec<f64>,
+}
+
+impl Column {
+    pub fn push(&mut self, time: i64, value: f64) {
+        self.times.push(time);
+        self.values.push(value);
+    }
+
+    pub fn clear(&mut self) {
+        self.times.clear();
+        self.values.clear();
+    }
+}
+
+/// Where a column lies in its block, so that it can be read and checked alone.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    pub position: u32,
+    pub length: u32,
+    pub checksum: u32,
+}
+
+pub struct Packer {
+    effort: Effort,
+    bytes: Vec<u8>,
+    /// The times of the first column, and their encoding.
+    shared: (Vec<i64>, Vec<u8>),
+}
+
+impl Packer {
+    pub fn new(effort: Effort) -> Self {
+        Self {
+            effort,
+            bytes: Vec::new(),
+            shared: Default::default(),
+        }
+    }
+
+    /// Adds a column that is not empty.
+    pub fn add(&mut self, series: i64, times: &[i64], values: &[f64]) -> Place {
+        let put_times = |out: &mut Vec<u8>| {
+            put_varint(out, times.len() as u64);
+            put_integers(out, times, self.effort);
+        };
+        if self.bytes.is_empty() {
+            self.shared.0 = times.to_vec();
+            put_times(&mut self.shared.1);
+            put_bytes(&mut self.bytes, &self.shared.1);
+        }
+        let mut column = Vec::new();
+        if times == self.shared.0 {
+            column.push(0);
+        } else {
+            put_times(&mut column);
+        }
+        put_values(&mut column, values, self.effort);
+        put_varint(&mut self.bytes, series as u64);
+        put_bytes(&mut self.bytes, &column);
+        Place {
+            position: (self.bytes.len() - column.len()) as u32,
+            length: column.len() as u32,
+            checksum: Packed::new(&self.shared.1, &column).checksum(),
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        let checksum = crc32fast::hash(&self.bytes);
+        self.bytes.extend(checksum.to_le_bytes());
+        self.bytes
+    }
+}
+
+/// A column, still encoded.
+#[derive(Clone, Copy)]
+pub struct Packed<'a> {
+    shared_times: &'a [u8],
+    column: &'a [u8],
+}
+
+impl<'a> Packed<'a> {
+    pub fn new(shared_times: &'a [u8], column: &'a [u8]) -> Self {
+        Self {
+            shared_times,
+            column,
+        }
+    }
+
+    pub fn checksum(self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(self.shared_times);
+        hasher.update(self.column);
+        hasher.finalize()
+    }
+
+    pub fn append_to(self, out: &mut Column) -> Result<()> {
+        let mut decode = || {
+            let (mut column, mut shared) = (Input(self.column), Input(self.shared_times));
+            let (count, times) = match column.varint()? {
+                0 => (shared.varint()?, &mut shared),
+                own => (own, &mut column),
+            };
+            let count = (1..=HOUR_MS as u64).contains(&count).then_some(count)?;
+            times.integers(count as usize, &mut out.times, |time| time)?;
+            column.values(count as usize, &mut out.values)
+        };
+        decode().ok_or_else(damaged)
+    }
+}
+
+pub fn damaged() -> Error {
+    Error::Damaged("stored samples fail their check".into())
+}
+
+/// A block that has passed its checksum.
+pub struct Block(Vec<u8>);
+
+impl Block {
+    pub fn check(bytes: Vec<u8>) -> Result<Self> {
+        match bytes.split_last_chunk() {
+            Some((body, sum)) if crc32fast::hash(body) == u32::from_le_bytes(*sum) => {
+                Ok(Self(bytes))
+            }
+            _ => Err(damaged()),
+        }
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = (i64, Packed<'_>)> {
+        let mut input = Input(&self.0[..self.0.len() - 4]);
+        let shared_times = input.bytes();
+        std::iter::from_fn(move || {
+            let series = input.varint()? as i64;
+            Some((series, Packed::new(shared_times?, input.bytes()?)))
+        })
+    }
+}
+
+/// The pieces of each series in some blocks, in the order of the blocks.
+pub fn by_series<'a>(blocks: impl Iterator<Item = &'a Block>) -> BTreeMap<i64, Vec<Packed<'a>>> {
+    let mut pieces: BTreeMap<i64, Vec<Packed>> = BTreeMap::new();
+    for (series, packed) in blocks.flat_map(Block::columns) {
+        pieces.entry(series).or_default().push(packed);
+    }
+    pieces
+}
+
+pub fn join<'a>(pieces: impl IntoIterator<Item = Packed<'a>>) -> Result<Column> {
+    let mut column = Column::default();
+    for piece in pieces {
+        piece.append_to(&mut column)?;
+    }
+    Ok(column)
+}

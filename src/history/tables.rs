@@ -1,0 +1,159 @@
+//! The plain tables: events, benchmark results and application runs.
+
+use std::path::Path;
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::{Error, Reader, Result, database, series};
+use crate::model::{AppRun, BenchResult, Event, Gpu, Timestamp, Verdict, catalogue};
+
+/// Stores results as a guest, beside a daemon or without one.
+pub fn add_benchmark_results(dir: &Path, gpus: &[Gpu], results: &[BenchResult]) -> Result<()> {
+    let add = || {
+        let db = database::open_to_write(dir)?;
+        let transaction = db.unchecked_transaction()?;
+        for gpu in gpus {
+            series::store_gpu(&db, gpu)?;
+        }
+        for result in results {
+            add_result(&db, result)?;
+        }
+        transaction.commit()?;
+        database::checkpoint(&db)
+    };
+    add().map_err(|error| error.at(dir))
+}
+
+pub fn add_event(db: &Connection, event: &Event) -> Result<()> {
+    let uuid = event.gpu.as_ref().map(|uuid| uuid.as_str());
+    db.prepare_cached("INSERT INTO event_log VALUES (NULL, ?, ?, ?, ?, ?)")?
+        .execute((event.time.0, uuid, &event.kind, event.code, &event.message))?;
+    Ok(())
+}
+
+pub fn add_result(db: &Connection, result: &BenchResult) -> Result<()> {
+    let gpu_id = series::gpu_id(db, result.gpu.as_str(), None)?;
+    let labels = vec![result.benchmark.clone().into()];
+    series::id(db, gpu_id, result.metric, &labels)?;
+    db.execute(
+        "INSERT INTO benchmark_log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        params![
+            result.gpu.as_str(),
+            result.model,
+            result.driver_version,
+            result.benchmark,
+            result.kernel_version,
+            result.started.0,
+            result.finished.0,
+            result.metric.name,
+            result.value,
+            result.peak,
+            result.config,
+            result.tuning_gain,
+            serde_json::json!(result.conditions).to_string(),
+            result.verdict.as_str(),
+            result.reason,
+        ],
+    )?;
+    Ok(())
+}
+
+pub fn store_run(db: &Connection, run: &AppRun) -> Result<()> {
+    db.prepare_cached(
+        "INSERT INTO run_log VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+         ON CONFLICT DO UPDATE SET sequence = ?4, uuid = ?5, first_seen_ms = ?6,
+           last_seen_ms = ?7, ended = ?8, statistics = ?9",
+    )?
+    .execute((
+        &run.app,
+        &run.run,
+        run.rank,
+        run.sequence as i64,
+        run.gpu.as_ref().map(|uuid| uuid.as_str()),
+        run.first_seen.0,
+        run.last_seen.0,
+        run.ended,
+        &run.statistics,
+    ))?;
+    Ok(())
+}
+
+impl Reader {
+    /// The ranks of runs that were last seen at or after `since`, oldest first.
+    pub fn runs(&self, since: Timestamp) -> Result<Vec<AppRun>> {
+        let mut select = self.db.prepare_cached(
+            "SELECT * FROM run_log WHERE last_seen_ms >= ? ORDER BY last_seen_ms",
+        )?;
+        let runs = select.query_map([since.0], read_run)?;
+        Ok(runs.collect::<Result<_, _>>()?)
+    }
+
+    pub fn run(&self, app: &str, run: &str, rank: u32) -> Result<Option<AppRun>> {
+        let mut select = self
+            .db
+            .prepare_cached("SELECT * FROM run_log WHERE app = ? AND run = ? AND rank = ?")?;
+        Ok(select.query_row((app, run, rank), read_run).optional()?)
+    }
+
+    /// What verdicts need, in the order of measurement: the first 10 healthy and the newest 50
+    /// results of each benchmark on each GPU, under each driver, kernel, power limit and link.
+    pub fn benchmark_results(&self) -> Result<Vec<BenchResult>> {
+        let mut select = self.db.prepare(
+            "SELECT * FROM benchmark_log WHERE id IN (
+               SELECT id FROM (
+                 SELECT id, verdict,
+                   sum(verdict = 'healthy') OVER (alike ORDER BY id) AS healthy_so_far,
+                   row_number() OVER (alike ORDER BY id DESC) AS age
+                 FROM benchmark_log
+                 WINDOW alike AS (PARTITION BY uuid, benchmark, driver_version, kernel_version,
+                   conditions ->> 'power_limit_watts', conditions ->> 'pcie_link'))
+               WHERE age <= 50 OR (verdict = 'healthy' AND healthy_so_far <= 10))
+             ORDER BY id",
+        )?;
+        let results = select.query_and_then([], read_result)?;
+        results.filter_map(Result::transpose).collect()
+    }
+}
+
+fn read_run(row: &Row) -> rusqlite::Result<AppRun> {
+    let uuid: Option<String> = row.get("uuid")?;
+    Ok(AppRun {
+        app: row.get("app")?,
+        run: row.get("run")?,
+        rank: row.get("rank")?,
+        sequence: row.get::<_, i64>("sequence")? as u64,
+        gpu: uuid.as_deref().map(Into::into),
+        first_seen: Timestamp(row.get("first_seen_ms")?),
+        last_seen: Timestamp(row.get("last_seen_ms")?),
+        ended: row.get("ended")?,
+        statistics: row.get("statistics")?,
+    })
+}
+
+/// `None` for a result of a benchmark that only another release knows.
+fn read_result(row: &Row) -> Result<Option<BenchResult>> {
+    let text = |column: &str| row.get::<_, String>(column);
+    let verdict = text("verdict")?;
+    let verdict = Verdict::ALL.into_iter().find(|v| v.as_str() == verdict);
+    let Some((metric, verdict)) = catalogue::find(&text("metric")?).zip(verdict) else {
+        return Ok(None);
+    };
+    let conditions = serde_json::from_str(&text("conditions")?);
+    Ok(Some(BenchResult {
+        gpu: text("uuid")?.as_str().into(),
+        model: text("model")?,
+        driver_version: text("driver_version")?,
+        benchmark: text("benchmark")?,
+        kernel_version: text("kernel_version")?,
+        started: Timestamp(row.get("started_ms")?),
+        finished: Timestamp(row.get("finished_ms")?),
+        metric,
+        value: row.get("value")?,
+        peak: row.get("peak")?,
+        config: text("config")?,
+        tuning_gain: row.get("tuning_gain")?,
+        conditions: conditions.map_err(|error| Error::Damaged(error.to_string()))?,
+        verdict,
+        reason: text("reason")?,
+    }))
+}

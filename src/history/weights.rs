@@ -1,0 +1,159 @@
+//! How much time a sample stands for, and what a stretch of samples adds up to.
+
+use std::ops::Range;
+
+use super::block::Column;
+
+/// A longer silence than this many usual intervals is a gap, which a gauge does not cover.
+const GAP_INTERVALS: i64 = 3;
+pub const DEFAULT_INTERVAL_MS: i64 = 1000;
+
+/// What came before a column in its series.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Before {
+    pub time: Option<i64>,
+    pub value: Option<f64>,
+    pub interval_ms: Option<i64>,
+}
+
+/// All that is needed, beside a column, to add up any part of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Weights {
+    pub is_counter: bool,
+    pub interval_ms: i64,
+    /// The weight of the first sample.
+    pub lead_ms: i64,
+    /// A counter's value before the first sample.
+    pub lead_value: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sums {
+    pub count: i64,
+    pub covered_ms: i64,
+    /// A gauge's values times their weights; a counter's increase.
+    pub total: f64,
+    pub min: f64,
+    pub max: f64,
+}
+
+impl Default for Sums {
+    fn default() -> Self {
+        Self {
+            count: 0,
+            covered_ms: 0,
+            total: 0.0,
+            min: f64::INFINITY,
+            max: f64::NEG_INFINITY,
+        }
+    }
+}
+
+impl Sums {
+    pub fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.covered_ms += other.covered_ms;
+        self.total += other.total;
+        // Values are finite, so the slower `f64::min` is not needed.
+        self.min = if other.min < self.min {
+            other.min
+        } else {
+            self.min
+        };
+        self.max = if other.max > self.max {
+            other.max
+        } else {
+            self.max
+        };
+    }
+
+    fn one(value: f64, covered_ms: i64, total: f64) -> Self {
+        Self {
+            count: 1,
+            covered_ms,
+            total,
+            min: value,
+            max: value,
+        }
+    }
+}
+
+/// The lower median of the times between rising `times`.
+pub fn median_interval(times: &[i64]) -> Option<i64> {
+    let mut intervals: Vec<i64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    let middle = intervals.len().checked_sub(1)? / 2;
+    Some(*intervals.select_nth_unstable(middle).1)
+}
+
+impl Weights {
+    pub fn of(column: &Column, is_counter: bool, before: Before) -> Self {
+        let own = median_interval(&column.times);
+        // A lone interval may be a gap.
+        let interval_ms = match column.times.len() {
+            ..3 => before.interval_ms.or(own),
+            _ => own,
+        };
+        let mut weights = Self {
+            is_counter,
+            interval_ms: interval_ms.unwrap_or(DEFAULT_INTERVAL_MS),
+            lead_ms: 0,
+            lead_value: before.value.filter(|_| is_counter),
+        };
+        weights.lead_ms = match before.time.map(|time| column.times[0] - time) {
+            None if is_counter => 0,
+            // The series starts here, or the clock was set back.
+            None | Some(..=0) => weights.interval_ms,
+            Some(elapsed) if is_counter => elapsed,
+            Some(elapsed) => weights.of_gauge(elapsed),
+        };
+        weights
+    }
+
+    /// What `column` is to the next one.
+    pub fn after(&self, column: &Column, before: Before) -> Before {
+        let measured = (column.times.len() > 1).then_some(self.interval_ms);
+        Before {
+            time: column.times.last().copied(),
+            value: column.values.last().copied(),
+            interval_ms: measured.or(before.interval_ms),
+        }
+    }
+
+    fn of_gauge(&self, elapsed: i64) -> i64 {
+        if elapsed > GAP_INTERVALS * self.interval_ms {
+            self.interval_ms
+        } else {
+            elapsed
+        }
+    }
+
+    /// Adds up the samples in `range`, which is not empty.
+    pub fn sum(&self, column: &Column, range: Range<usize>) -> Sums {
+        // A counter that fell was reset, and has counted up from zero.
+        let increase = |from: f64, to: f64| if to < from { to } else { to - from };
+        let mut sums = Sums::default();
+        if range.start == 0 {
+            let value = column.values[0];
+            let total = match self.lead_value {
+                _ if !self.is_counter => value * self.lead_ms as f64,
+                before => before.map_or(0.0, |before| increase(before, value)),
+            };
+            sums.add(Sums::one(value, self.lead_ms, total));
+        }
+        let with_previous = range.start.saturating_sub(1)..range.end;
+        let times = column.times[with_previous.clone()].windows(2);
+        let pairs = times.zip(column.values[with_previous].windows(2));
+        if self.is_counter {
+            for (time, value) in pairs {
+                let total = increase(value[0], value[1]);
+                sums.add(Sums::one(value[1], time[1] - time[0], total));
+            }
+        } else {
+            for (time, value) in pairs {
+                let weight = self.of_gauge(time[1] - time[0]);
+                sums.add(Sums::one(value[1], weight, value[1] * weight as f64));
+            }
+        }
+        sums
+    }
+}
