@@ -15,7 +15,7 @@ use crate::model::{
 /// and the rarer records each have that much, so that an XID is kept when samples no longer are.
 const LIMIT_BYTES: usize = 8 << 20;
 const SAMPLE_BYTES: usize = 16;
-const ENTRY_BYTES: usize = 200;
+const ENTRY_BYTES: usize = 160;
 
 type SeriesKey = (&'static Metric, Labels);
 
@@ -123,7 +123,7 @@ impl Batch {
 
     /// Whether it should be written now, so that a burst of records is not dropped.
     pub fn is_large(&self) -> bool {
-        self.frame_bytes.max(self.other_bytes) > LIMIT_BYTES / 4
+        self.frame_bytes.max(self.other_bytes) > LIMIT_BYTES / 2
     }
 
     /// Commits the batch, and gives the bytes that it added to the head. After an error, `ids` may

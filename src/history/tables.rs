@@ -95,23 +95,30 @@ impl Reader {
         Ok(select.query_row((app, run, rank), read_run).optional()?)
     }
 
-    /// What verdicts need, in the order of measurement: the first 10 healthy and the newest 50
-    /// results of each benchmark on each GPU, under each driver, kernel, power limit and link.
-    pub fn benchmark_results(&self) -> Result<Vec<BenchResult>> {
-        let mut select = self.db.prepare(
+    /// The results stored since the call that returned `after`, oldest first, and the `after` for
+    /// the next call. Start from 0. Of results measured under like conditions, only those that
+    /// verdicts need are given: the first 10 healthy ones and the newest 10.
+    pub fn benchmark_results(&self, after: i64) -> Result<(Vec<BenchResult>, i64)> {
+        let mut select = self.db.prepare_cached(
             "SELECT * FROM benchmark_log WHERE id IN (
                SELECT id FROM (
                  SELECT id, verdict,
                    sum(verdict = 'healthy') OVER (alike ORDER BY id) AS healthy_so_far,
                    row_number() OVER (alike ORDER BY id DESC) AS age
-                 FROM benchmark_log
+                 FROM benchmark_log NOT INDEXED WHERE id > ?
                  WINDOW alike AS (PARTITION BY uuid, benchmark, driver_version, kernel_version,
-                   conditions ->> 'power_limit_watts', conditions ->> 'pcie_link'))
-               WHERE age <= 50 OR (verdict = 'healthy' AND healthy_so_far <= 10))
+                   conditions ->> 'power_limit_watts', conditions ->> 'pcie_link',
+                   conditions ->> 'peer'))
+               WHERE age <= 10 OR (verdict = 'healthy' AND healthy_so_far <= 10))
              ORDER BY id",
         )?;
-        let results = select.query_and_then([], read_result)?;
-        results.filter_map(Result::transpose).collect()
+        let (mut results, mut last) = (Vec::new(), after);
+        let mut rows = select.query([after])?;
+        while let Some(row) = rows.next()? {
+            results.extend(read_result(row)?);
+            last = row.get("id")?;
+        }
+        Ok((results, last))
     }
 }
 

@@ -22,9 +22,13 @@ fn results_keep_their_baseline_and_their_newest() {
     results[21].conditions.pcie_link = Some((4, 8));
     results[22].driver_version = "590.2".into();
     add_benchmark_results(dir.path(), &[gpu(0)], &results).unwrap();
-    let kept = Reader::open(dir.path()).unwrap().benchmark_results();
-    let expected = [&results[3..13], &results[20..23], &results[50..]].concat();
-    assert_eq!(kept.unwrap(), expected);
+    let reader = Reader::open(dir.path()).unwrap();
+    let (kept, after) = reader.benchmark_results(0).unwrap();
+    let expected = [&results[3..13], &results[20..23], &results[90..]].concat();
+    assert_eq!(kept, expected);
+    assert_eq!(reader.benchmark_results(after), Ok((vec![], after)));
+    add_benchmark_results(dir.path(), &[], &results[..1]).unwrap();
+    assert_eq!(reader.benchmark_results(after).unwrap().0, results[..1]);
 }
 
 #[test]
