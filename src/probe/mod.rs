@@ -1,1 +1,114 @@
+//! Reading NVML. The library is loaded by a child process alone (`nvml`); the parent keeps that
+//! child running (`supervisor`) and turns what it says into records (`tracker`).
 
+pub mod demo;
+mod failure;
+mod group;
+mod host;
+mod kernel_log;
+mod nvml;
+mod protocol;
+mod roster;
+mod supervisor;
+mod survey;
+mod tracker;
+mod xid;
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use failure::Failure;
+pub use group::Group;
+pub use host::{Card, Standing};
+pub use nvml::run_child;
+pub use protocol::Gap;
+pub use survey::{Survey, SurveyError, Surveyed, survey};
+
+use crate::model::{Selection, Sink};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Options {
+    pub selection: Selection,
+    pub interval: Duration,
+    /// The groups to read.
+    pub groups: Vec<Group>,
+    /// How long to leave an idle GPU unread, so that it can go into runtime suspend.
+    pub idle_pause: Option<Duration>,
+    /// Send this process SIGTERM once it has lost the right to open the GPUs.
+    pub exit_when_denied: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            selection: Selection::default(),
+            interval: Duration::from_secs(1),
+            groups: Group::ALL.into(),
+            idle_pause: None,
+            exit_when_denied: false,
+        }
+    }
+}
+
+/// A running source of readings. Dropping it stops the source.
+#[derive(Debug)]
+pub struct Probe {
+    orders: Sender<Order>,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Order {
+    Release,
+    Attach,
+    Stop,
+}
+
+impl Probe {
+    /// Reads this host's GPUs. A driver that is absent or broken is reported to `sink`, and retried.
+    pub fn start(options: Options, sink: Sink) -> io::Result<Self> {
+        Self::spawn(move |orders| supervisor::run(options, sink, &orders))
+    }
+
+    /// Simulates the GPUs of [`demo::gpus`].
+    pub fn demo(options: Options, sink: Sink) -> io::Result<Self> {
+        Self::spawn(move |orders| demo::run(&options, &sink, &orders))
+    }
+
+    /// Lets go of the driver, so that it can be unloaded or a GPU can be reset or unbound.
+    pub fn release(&self) {
+        self.order(Order::Release);
+    }
+
+    /// Takes the driver again after [`Self::release`]. GPUs that are gone by then are forgotten.
+    pub fn attach(&self) {
+        self.order(Order::Attach);
+    }
+
+    fn spawn(run: impl FnOnce(Receiver<Order>) + Send + 'static) -> io::Result<Self> {
+        let (orders, received) = mpsc::channel();
+        let thread = thread::Builder::new()
+            .name("probe".into())
+            .spawn(move || run(received))?;
+        Ok(Self {
+            orders,
+            thread: Some(thread),
+        })
+    }
+
+    fn order(&self, order: Order) {
+        // The thread is gone only after a panic, which has been printed.
+        let _ = self.orders.send(order);
+    }
+}
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        self.order(Order::Stop);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,141 @@
+//! What the kernel tells of the GPUs without NVML: the PCI bus, power states and device files.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+const PCI_DEVICES: &str = "sys/bus/pci/devices";
+
+pub const LOCKED_OUT: &str = "this process may not open /dev/nvidiactl; in a container that worked \
+    before, a systemd reload has withdrawn the devices, so restart the container (see \
+    --probe.exit-when-denied); elsewhere, join the group that owns the file";
+
+/// The root of `/sys`, `/proc` and `/dev`.
+#[derive(Clone, Debug)]
+pub struct Host(PathBuf);
+
+/// An NVIDIA GPU on the PCI bus.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    /// In NVML's form, `00000000:3B:00.0`.
+    pub pci_bus_id: String,
+    pub standing: Standing,
+    pub uuid: Option<String>,
+    pub name: Option<String>,
+    pub minor: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    /// NVML should list it.
+    Ours,
+    /// No driver has taken it.
+    Unbound,
+    /// A container or a cgroup keeps it from this process.
+    Hidden,
+    /// This other driver, such as vfio-pci, has it.
+    Taken(String),
+}
+
+impl Standing {
+    /// Whether it is a fault if NVML does not list such a card.
+    pub fn is_expected(&self) -> bool {
+        matches!(self, Self::Ours | Self::Unbound)
+    }
+}
+
+impl Host {
+    pub fn new() -> Self {
+        Self(std::env::var_os("GPUVITALS_SYSTEM_ROOT").map_or("/".into(), PathBuf::from))
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.join(relative)
+    }
+
+    /// In the order of the bus, which is also NVML's.
+    pub fn cards(&self) -> Vec<Card> {
+        let devices = fs::read_dir(self.path(PCI_DEVICES)).into_iter().flatten();
+        let mut cards: Vec<Card> = devices
+            .filter_map(|device| self.card(&device.ok()?.path()))
+            .collect();
+        cards.sort_by(|a, b| a.pci_bus_id.cmp(&b.pci_bus_id));
+        cards
+    }
+
+    fn card(&self, device: &Path) -> Option<Card> {
+        let is_gpu = word(device, "vendor")? == "0x10de"
+            && word(device, "class")?.starts_with("0x03")
+            // A virtual function for vGPUs is no card of its own.
+            && !device.join("physfn").exists();
+        let address = device.file_name()?.to_str().filter(|_| is_gpu)?;
+        let folder = self.path("proc/driver/nvidia/gpus").join(address);
+        let information = word(&folder, "information").unwrap_or_default();
+        let field = |name: &str| {
+            let value = information
+                .lines()
+                .find_map(|line| line.strip_prefix(name))?;
+            // The driver writes question marks for what it could not read.
+            Some(value.trim().to_owned()).filter(|value| !value.contains('?'))
+        };
+        let minor = field("Device Minor:").and_then(|minor| minor.parse().ok());
+        let driver = fs::read_link(device.join("driver")).ok();
+        let standing = match driver.as_deref().and_then(Path::file_name) {
+            None => Standing::Unbound,
+            Some(name) if name != "nvidia" => Standing::Taken(name.to_string_lossy().into()),
+            _ if minor.is_some_and(|n| self.may_open(&format!("dev/nvidia{n}")).is_ok()) => {
+                Standing::Ours
+            }
+            _ => Standing::Hidden,
+        };
+        Some(Card {
+            pci_bus_id: nvml_bus_id(address),
+            standing,
+            uuid: field("GPU UUID:"),
+            name: field("Model:"),
+            minor,
+        })
+    }
+
+    /// Whether the driver's control file is there and closed to this process.
+    pub fn is_locked_out(&self) -> bool {
+        self.may_open("dev/nvidiactl")
+            .is_err_and(|error| error != Errno::NOENT)
+    }
+
+    /// `access` heeds the device cgroup, and unlike `open` it does not start the GPU.
+    fn may_open(&self, device: &str) -> Result<(), Errno> {
+        access(self.path(device), Access::READ_OK | Access::WRITE_OK)
+    }
+
+    /// `None` unless the kernel is allowed to suspend this GPU.
+    pub fn power_state(&self, pci_bus_id: &str) -> Option<PowerState> {
+        let (domain, rest) = pci_bus_id.split_once(':')?;
+        let domain = u32::from_str_radix(domain, 16).ok()?;
+        let address = format!("{domain:04x}:{}", rest.to_lowercase());
+        let folder = self.path(PCI_DEVICES).join(address).join("power");
+        (word(&folder, "control")? == "auto").then_some(PowerState(folder))
+    }
+}
+
+#[derive(Debug)]
+pub struct PowerState(PathBuf);
+
+impl PowerState {
+    pub fn is_suspended(&self) -> bool {
+        word(&self.0, "runtime_status").is_some_and(|status| status.starts_with("suspend"))
+    }
+}
+
+/// The kernel's `0000:3b:00.0` as NVML writes it.
+pub fn nvml_bus_id(address: &str) -> String {
+    let (domain, rest) = address.split_once(':').unwrap_or_default();
+    format!("{domain:0>8}:{rest}").to_uppercase()
+}
+
+fn word(folder: &Path, file: &str) -> Option<String> {
+    Some(fs::read_to_string(folder.join(file)).ok()?.trim().into())
+}

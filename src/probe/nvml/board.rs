@@ -1,0 +1,205 @@
+//! Load, memory, temperature, power and clocks.
+
+use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::{
+    Clock, PerformanceState, TemperatureSensor, TemperatureThreshold,
+};
+use nvml_wrapper_sys::bindings::field_id::*;
+use nvml_wrapper_sys::bindings::{NVML_POWER_SCOPE_MEMORY, NVML_POWER_SCOPE_MODULE};
+
+use super::raw;
+use super::sheet::{MEGA, MILLI, PERCENT, PLAIN, Reading, Sheet, either, nonzero};
+use crate::model::catalogue::readings::*;
+use crate::probe::Failure;
+
+const MOST_FANS: u32 = 16;
+
+const THROTTLE_BITS: [(&str, u64); 9] = [
+    ("idle", 0x1),
+    ("applications_clocks", 0x2),
+    ("sw_power_cap", 0x4),
+    ("hw_slowdown", 0x8),
+    ("sync_boost", 0x10),
+    ("sw_thermal", 0x20),
+    ("hw_thermal", 0x40),
+    ("hw_power_brake", 0x80),
+    ("display_clocks", 0x100),
+];
+
+const TEMPERATURE_LIMITS: [(&str, TemperatureThreshold, u32); 4] = [
+    (
+        "shutdown",
+        TemperatureThreshold::Shutdown,
+        NVML_FI_DEV_TEMPERATURE_SHUTDOWN_TLIMIT,
+    ),
+    (
+        "slowdown",
+        TemperatureThreshold::Slowdown,
+        NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT,
+    ),
+    (
+        "gpu_max",
+        TemperatureThreshold::GpuMax,
+        NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT,
+    ),
+    (
+        "memory_max",
+        TemperatureThreshold::MemoryMax,
+        NVML_FI_DEV_TEMPERATURE_MEM_MAX_TLIMIT,
+    ),
+];
+
+pub fn utilization(device: &Device, sheet: &mut Sheet) {
+    let rates = device
+        .utilization_rates()
+        .map(|rates| (rates.gpu, rates.memory))
+        .map_err(Failure::from);
+    sheet.put(&UTILIZATION, PERCENT.of(rates.map(|rates| rates.0)));
+    sheet.put(&MEMORY_UTILIZATION, PERCENT.of(rates.map(|rates| rates.1)));
+}
+
+pub fn video(device: &Device, sheet: &mut Sheet) {
+    let encoder = device
+        .encoder_utilization()
+        .map(|encoder| encoder.utilization);
+    let decoder = device
+        .decoder_utilization()
+        .map(|decoder| decoder.utilization);
+    sheet.put(&ENCODER_UTILIZATION, PERCENT.of(encoder));
+    sheet.put(&DECODER_UTILIZATION, PERCENT.of(decoder));
+    sheet.put(&JPEG_UTILIZATION, PERCENT.of(raw::jpeg_utilization(device)));
+    sheet.put(
+        &OPTICAL_FLOW_UTILIZATION,
+        PERCENT.of(raw::optical_flow_utilization(device)),
+    );
+}
+
+/// Bytes used, free, reserved and in total.
+pub fn memory_sizes(device: &Device) -> [Reading; 4] {
+    let new = device
+        .memory_info()
+        .map(|m| (m.used, m.free, Ok(m.reserved), m.total));
+    let old =
+        || raw::old_memory(device).map(|m| (m.used, m.free, Err(Failure::OldDriver), m.total));
+    match either(new.map_err(Failure::from), old) {
+        Ok((.., 0)) => [Err(Failure::Unsupported); 4],
+        Ok((used, free, _, total)) if used.max(free) > total => [Err(Failure::Implausible); 4],
+        Ok((used, free, reserved, total)) => {
+            [Ok(used), Ok(free), reserved, Ok(total)].map(|size| PLAIN.of(size))
+        }
+        Err(failure) => [Err(failure); 4],
+    }
+}
+
+pub fn memory(device: &Device, sheet: &mut Sheet) {
+    let [used, free, reserved, total] = memory_sizes(device);
+    sheet.put(&MEMORY_USED, used);
+    sheet.put(&MEMORY_FREE, free);
+    sheet.put(&MEMORY_RESERVED, reserved);
+    sheet.put(&MEMORY_TOTAL, total);
+    // NVML has no other sign of a GPU that shares the host's memory.
+    match total {
+        Ok(_) => sheet.put(&MEMORY_UNIFIED, Ok(0.0)),
+        Err(Failure::Unsupported) => sheet.put(&MEMORY_UNIFIED, Ok(1.0)),
+        Err(_) => {}
+    }
+}
+
+pub fn temperature(device: &Device, sheet: &mut Sheet) {
+    let die = device.temperature(TemperatureSensor::Gpu);
+    sheet.put(
+        &TEMPERATURE,
+        either(PLAIN.of(die), || raw::temperature(device)),
+    );
+    sheet.put(
+        &MEMORY_TEMPERATURE,
+        nonzero(raw::field(device, NVML_FI_DEV_MEMORY_TEMP, 0)),
+    );
+}
+
+pub fn power(device: &Device, sheet: &mut Sheet) {
+    sheet.put(&POWER, MILLI.of(device.power_usage()));
+    sheet.put(&ENERGY, MILLI.of(device.total_energy_consumption()));
+}
+
+pub fn clocks(device: &Device, sheet: &mut Sheet) {
+    sheet.put(&SM_CLOCK, MEGA.of(device.clock_info(Clock::SM)));
+    sheet.put(&MEMORY_CLOCK, MEGA.of(device.clock_info(Clock::Memory)));
+    let state = match device.performance_state() {
+        Ok(PerformanceState::Unknown) => Err(Failure::Unsupported),
+        state => PLAIN.of(state.map(|state| state.as_c())),
+    };
+    sheet.put(&PERFORMANCE_STATE, state);
+    let reasons = device
+        .current_throttle_reasons()
+        .map(|reasons| reasons.bits());
+    let reasons = either(reasons.map_err(Failure::from), || {
+        raw::clock_event_reasons(device)
+    });
+    if let Some(reasons) = sheet.need(THROTTLED.name, reasons) {
+        for (reason, bit) in THROTTLE_BITS {
+            sheet.put_by(&THROTTLED, reason, Ok((reasons & bit != 0).into()));
+        }
+    }
+}
+
+/// What changes all the time, but is not worth a call each tick.
+pub fn sensors(device: &Device, sheet: &mut Sheet) {
+    sheet.put(&GRAPHICS_CLOCK, MEGA.of(device.clock_info(Clock::Graphics)));
+    sheet.put(&VIDEO_CLOCK, MEGA.of(device.clock_info(Clock::Video)));
+    sheet.put(&TEMPERATURE_MARGIN, raw::temperature_margin(device));
+    let watts = |scope| nonzero(MILLI.of(raw::field(device, NVML_FI_DEV_POWER_AVERAGE, scope)));
+    sheet.put(&MEMORY_POWER, watts(NVML_POWER_SCOPE_MEMORY));
+    sheet.put(&MODULE_POWER, watts(NVML_POWER_SCOPE_MODULE));
+    // Drivers that cannot count the fans can still read the first.
+    for fan in 0..device.num_fans().unwrap_or(1).clamp(1, MOST_FANS) {
+        sheet.put_by(
+            &FAN_SPEED,
+            fan.to_string(),
+            PERCENT.of(device.fan_speed(fan)),
+        );
+    }
+}
+
+pub fn limits(device: &Device, sheet: &mut Sheet) {
+    for (limit, threshold, margin) in TEMPERATURE_LIMITS {
+        let degrees = nonzero(PLAIN.of(device.temperature_threshold(threshold)));
+        sheet.put_by(&TEMPERATURE_LIMIT, limit, degrees);
+        sheet.put_by(
+            &TEMPERATURE_MARGIN_LIMIT,
+            limit,
+            raw::field(device, margin, 0),
+        );
+    }
+    let range = device.power_management_limit_constraints();
+    let range = range
+        .map(|range| (range.min_limit, range.max_limit))
+        .map_err(Failure::from);
+    sheet.put(&POWER_LIMIT_MIN, MILLI.of(range.map(|range| range.0)));
+    sheet.put(&POWER_LIMIT_MAX, MILLI.of(range.map(|range| range.1)));
+    sheet.put(
+        &POWER_LIMIT_DEFAULT,
+        MILLI.of(device.power_management_limit_default()),
+    );
+    sheet.put(
+        &POWER_LIMIT_REQUESTED,
+        MILLI.of(device.power_management_limit()),
+    );
+    sheet.put(
+        &SM_CLOCK_MAX,
+        nonzero(MEGA.of(device.max_clock_info(Clock::SM))),
+    );
+    sheet.put(
+        &MEMORY_CLOCK_MAX,
+        nonzero(MEGA.of(device.max_clock_info(Clock::Memory))),
+    );
+    sheet.put(
+        &PCIE_GENERATION_MAX,
+        nonzero(PLAIN.of(device.max_pcie_link_gen())),
+    );
+    sheet.put(
+        &PCIE_WIDTH_MAX,
+        nonzero(PLAIN.of(device.max_pcie_link_width())),
+    );
+    sheet.put(&VGPU_LICENSED, PLAIN.of(raw::is_licensed(device)));
+}

@@ -1,0 +1,125 @@
+//! The probe child. Each GPU has three threads of its own: the tick, the rare and blocking reads,
+//! and the XIDs. A call that never returns stops one of them, and nothing else.
+
+mod activity;
+mod board;
+mod health;
+mod links;
+mod occupancy;
+mod raw;
+mod sheet;
+mod watch;
+
+use std::io;
+use std::thread;
+use std::time::Duration;
+
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+
+use super::Failure;
+use super::host::{Host, LOCKED_OUT};
+use super::protocol::{Message, News, Request};
+use crate::child::{self, Parent};
+use crate::model::Gpu;
+
+/// Far more than any host has; a greater count is garbage.
+const MOST_GPUS: u32 = 256;
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Runs until the parent ends it. NVML is never shut down: threads may be inside it.
+pub fn run_child() -> io::Result<std::convert::Infallible> {
+    let (parent, request) = Parent::connect::<Request>()?;
+    // A thread that ended alone would look like a hung GPU for ever.
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        child::die()
+    }));
+    let host = Host::new();
+    let attach = || {
+        let nvml: &Nvml = Box::leak(Box::new(Nvml::init()?));
+        match nvml.device_count()? {
+            count @ ..=MOST_GPUS => Ok((nvml, count)),
+            _ => Err(NvmlError::Unknown),
+        }
+    };
+    let (nvml, count) = attach().unwrap_or_else(|error| {
+        parent.send(&Message::Refused(refusal(&error, &host)));
+        child::die()
+    });
+    let driver_version = nvml.sys_driver_version().unwrap_or_default();
+    parent.send(&Message::Attached {
+        count,
+        driver_version: driver_version.clone(),
+    });
+    thread::scope(|scope| {
+        for index in 0..count {
+            let (parent, request, host, version) = (&parent, &request, &host, &driver_version);
+            scope.spawn(move || {
+                let tell = |news| parent.send(&Message::Gpu(index, news));
+                let (device, gpu) = loop {
+                    match identify(nvml, index, version) {
+                        Ok(identified) => break identified,
+                        Err(failure) => tell(News::Down(failure)),
+                    }
+                    thread::sleep(RETRY);
+                };
+                tell(News::Identified(gpu.clone()));
+                if request.wants(&gpu) {
+                    watch::run(&device, &gpu, request, host, &tell);
+                }
+            });
+        }
+        parent.send(&Message::Cards(host.cards()));
+    });
+    loop {
+        thread::park();
+    }
+}
+
+fn identify<'a>(
+    nvml: &'a Nvml,
+    index: u32,
+    driver_version: &str,
+) -> Result<(Device<'a>, Gpu), Failure> {
+    let device = nvml.device_by_index(index)?;
+    let gpu = Gpu {
+        index,
+        uuid: device.uuid()?.as_str().into(),
+        name: device.name().unwrap_or_default(),
+        driver_version: driver_version.into(),
+        pci_bus_id: device.pci_info().ok().map(|pci| pci.bus_id.to_uppercase()),
+        minor: device.minor_number().ok(),
+    };
+    Ok((device, gpu))
+}
+
+/// Why NVML did not start, and what to do.
+fn refusal(error: &NvmlError, host: &Host) -> String {
+    let text = match error {
+        _ if host.is_locked_out() => LOCKED_OUT,
+        _ if host.path("etc/nv_tegra_release").exists() => {
+            "NVML does not start on this Jetson, and gpuvitals has no other source; use tegrastats"
+        }
+        NvmlError::LibloadingError(_) if host.path("dev/dxg").exists() => {
+            "libnvidia-ml.so.1 cannot be loaded; under WSL, add /usr/lib/wsl/lib to LD_LIBRARY_PATH"
+        }
+        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
+            "libnvidia-ml.so.1 cannot be loaded; install the NVIDIA driver, or start the container \
+             with `--gpus all`; `gpuvitals serve --demo` needs no GPU"
+        }
+        NvmlError::DriverNotLoaded => {
+            "the NVIDIA kernel module is not loaded; run `modprobe nvidia`, and see `dmesg` if that fails"
+        }
+        NvmlError::LibRmVersionMismatch => {
+            "libnvidia-ml.so.1 and the loaded kernel module are of different versions, as after a \
+             driver upgrade; reboot, or reload the nvidia modules"
+        }
+        NvmlError::NoPermission | NvmlError::OperatingSystem => {
+            "the NVIDIA driver denies access; give this user or container the /dev/nvidia* devices"
+        }
+        _ => return format!("NVML did not start: {error}; see what `nvidia-smi` and `dmesg` say"),
+    };
+    text.into()
+}
