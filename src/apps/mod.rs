@@ -1,1 +1,132 @@
+//! Applications' own counters. Pushes of cumulative values come in; counters by application and
+//! the last state of each run come out.
 
+mod app;
+mod fields;
+mod ledger;
+mod push;
+mod run;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::model::{AppRun, Clock, Frame, Record};
+pub use fields::{AllocatorField, DistributedField, Field, GpuField, Group};
+use ledger::Ledger;
+pub use push::{AllocatorStats, DistributedStats, GpuStatistics, Instruction, Push};
+pub use values::{Amount, Values};
+
+pub mod limits {
+    use std::time::Duration;
+
+    pub const BODY_BYTES: usize = 128 << 10;
+    /// Of the name of an application, a run, a GPU or an instruction.
+    pub const NAME_BYTES: usize = 128;
+    pub const APPS: usize = 64;
+    /// Ranks that have not ended, of all runs together.
+    pub const RANKS: usize = 1024;
+    /// Names in one rank's run, and names with series of their own in one application.
+    pub const INSTRUCTIONS: usize = 256;
+    /// After this long without a push, a rank has ended.
+    pub const SILENCE: Duration = Duration::from_mins(5);
+    /// After this long without a push, a run leaves memory, and its gauges go.
+    pub const RUN_MEMORY: Duration = Duration::from_mins(15);
+    /// After this long without a push, an application's counters go.
+    pub const APP_MEMORY: Duration = Duration::from_hours(24);
+}
+
+/// Why a push changed nothing. The text starts with the field at fault, if there is one.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    /// The push is fine, but there is no room for it now.
+    #[error("{0}")]
+    Full(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Counted,
+    /// A push with this sequence or a higher one came before.
+    Superseded,
+}
+
+/// Where ranks are kept when they are not in memory. Both calls may wait for the disk.
+pub trait Archive: Send {
+    fn recall(&mut self, push: &Push) -> Option<AppRun>;
+    /// Returns once [`Self::recall`] finds these ranks.
+    fn keep(&mut self, ranks: Vec<AppRun>);
+}
+
+/// The daemon's account of all pushes, for any thread to use.
+pub struct Apps {
+    ledger: Mutex<Ledger>,
+    /// Held while a rank enters memory, so that no rank is sought while it is on its way out.
+    archive: Mutex<Box<dyn Archive>>,
+    clock: Arc<dyn Clock>,
+}
+
+impl Apps {
+    /// `recent` holds the stored ranks that may still be running. Counters start at 0, as after
+    /// any restart, and those ranks add only what is new.
+    pub fn new(recent: Vec<AppRun>, archive: Box<dyn Archive>, clock: Arc<dyn Clock>) -> Self {
+        let mut ledger = Ledger::default();
+        for stored in recent {
+            // What finds no room now is recalled with its next push.
+            let _ = ledger.restore(stored, clock.now());
+        }
+        ledger.take_evicted();
+        Self {
+            ledger: Mutex::new(ledger),
+            archive: Mutex::new(archive),
+            clock,
+        }
+    }
+
+    /// Takes a push if that needs no disk, which is so for all but a rank's first.
+    pub fn accept_known(&self, push: &Push) -> Option<Result<Outcome, Refusal>> {
+        if let Err(refusal) = push.check() {
+            return Some(Err(refusal));
+        }
+        let mut ledger = self.ledger();
+        ledger.rank(push)?;
+        Some(ledger.accept(push, self.clock.now()))
+    }
+
+    /// Takes any push, and may wait for the disk.
+    pub fn accept(&self, push: &Push) -> Result<Outcome, Refusal> {
+        if let Some(outcome) = self.accept_known(push) {
+            return outcome;
+        }
+        let mut archive = self.archive.lock().unwrap_or_else(PoisonError::into_inner);
+        let stored = archive.recall(push);
+        let (outcome, evicted) = {
+            let (mut ledger, now) = (self.ledger(), self.clock.now());
+            let restored = stored.map_or(Ok(()), |stored| ledger.restore(stored, now));
+            let outcome = restored.and_then(|()| ledger.accept(push, now));
+            (outcome, ledger.take_evicted())
+        };
+        if !evicted.is_empty() {
+            archive.keep(evicted);
+        }
+        outcome
+    }
+
+    /// Ends silent ranks, and gives the records that are due: changed runs, and a frame while
+    /// anything runs or changes. Call it about once a second.
+    pub fn tick(&self) -> Vec<Record> {
+        self.ledger().tick(self.clock.now())
+    }
+
+    /// For a scrape between ticks: the present frame and the changed runs, if there is anything new.
+    pub fn news(&self) -> Option<(Frame, Vec<AppRun>)> {
+        self.ledger().news(self.clock.now())
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

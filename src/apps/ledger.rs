@@ -1,0 +1,243 @@
+//! Which applications, runs and ranks are in memory, and for how long. It reads no clock.
+
+use std::collections::{BTreeMap, HashSet};
+use std::mem::take;
+use std::time::Duration;
+
+use super::app::{App, Totals};
+use super::push::Push;
+use super::run::{Rank, Run};
+use super::{Outcome, Refusal, limits};
+use crate::model::{AppRun, Frame, Kind, Moment, Record, Sample, Source, Storage, Timestamp};
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    apps: BTreeMap<String, App>,
+    ranks: usize,
+    runs_begun: u64,
+    /// Ranks that have just made room, and are yet to be archived.
+    evicted: Vec<AppRun>,
+    changed_since_tick: bool,
+    changed_since_news: bool,
+    /// The samples of the last tick's frame.
+    stored: Vec<Sample>,
+}
+
+impl Ledger {
+    pub fn rank(&self, push: &Push) -> Option<&Rank> {
+        let run = self.apps.get(&push.app)?.runs.get(&push.run)?;
+        run.ranks.get(&push.rank)
+    }
+
+    pub fn accept(&mut self, push: &Push, now: Moment) -> Result<Outcome, Refusal> {
+        let known = self.rank(push);
+        if known.is_some_and(|rank| rank.last.sequence >= push.sequence) {
+            return Ok(Outcome::Superseded);
+        }
+        let names = known.map_or(push.instructions.len(), |rank| {
+            let pushed = push.instructions.iter();
+            let new = pushed.filter(|each| rank.instruction(&each.name).is_err());
+            rank.last.instructions.len() + new.count()
+        });
+        if names > limits::INSTRUCTIONS {
+            return Err(Refusal::Invalid(format!(
+                "instructions: a run may have {} names, and this makes {names}; send the slowest only",
+                limits::INSTRUCTIONS
+            )));
+        }
+        let (totals, rank) = self.admit(push, now)?;
+        totals.advance(rank, push);
+        (rank.heard, rank.ended, rank.unsaved) = (now, push.is_final, true);
+        Ok(Outcome::Counted)
+    }
+
+    /// Brings a stored rank back. Its values were counted before, so they add nothing.
+    pub fn restore(&mut self, stored: AppRun, now: Moment) -> Result<(), Refusal> {
+        let push = Push::from_json(stored.statistics.as_bytes())?;
+        if self.rank(&push).is_some() {
+            return Ok(());
+        }
+        let (totals, rank) = self.admit(&push, now)?;
+        Totals::default().advance(rank, &push);
+        // With nothing gained, this gives each of the rank's series its 0.
+        totals.advance(rank, &push);
+        rank.heard.wall = stored.last_seen;
+        (rank.first_seen, rank.ended) = (stored.first_seen, stored.ended);
+        Ok(())
+    }
+
+    /// The push's rank, made if it is new.
+    fn admit(&mut self, push: &Push, now: Moment) -> Result<(&mut Totals, &mut Rank), Refusal> {
+        if self.rank(push).is_none() {
+            self.make_room(push, now)?;
+            self.ranks += 1;
+        }
+        self.note_change();
+        let app = self.apps.entry(push.app.clone()).or_default();
+        let run = app.runs.entry(push.run.clone()).or_insert_with(|| {
+            self.runs_begun += 1;
+            Run {
+                ranks: BTreeMap::new(),
+                order: self.runs_begun,
+                heard: now,
+            }
+        });
+        (app.heard, run.heard) = (now, now);
+        let rank = run.ranks.entry(push.rank).or_insert_with(|| Rank {
+            last: Push {
+                app: push.app.clone(),
+                run: push.run.clone(),
+                rank: push.rank,
+                ..Push::default()
+            },
+            first_seen: now.wall,
+            heard: now,
+            ended: false,
+            unsaved: false,
+        });
+        Ok((&mut app.totals, rank))
+    }
+
+    fn make_room(&mut self, push: &Push, now: Moment) -> Result<(), Refusal> {
+        let mut idlest_app = None;
+        if self.apps.len() >= limits::APPS && !self.apps.contains_key(&push.app) {
+            let apps = self.apps.iter();
+            let idle = apps.filter(|(_, app)| now.since(app.heard) >= limits::RUN_MEMORY);
+            let (name, _) = idle.min_by_key(|(_, app)| app.heard.monotonic).ok_or_else(|| {
+                Refusal::Full(format!(
+                    "app: {} applications have pushed lately, which is the limit; put what varies in `run`, not in `app`",
+                    limits::APPS
+                ))
+            })?;
+            idlest_app = Some(name.clone());
+        }
+        if self.ranks >= limits::RANKS {
+            self.evict_ended_ranks();
+        }
+        if self.ranks >= limits::RANKS {
+            return Err(Refusal::Full(format!(
+                "run: {} ranks are running, which is the limit; end each run with \"final\": true",
+                limits::RANKS
+            )));
+        }
+        if let Some(name) = idlest_app {
+            self.apps.remove(&name);
+            self.ranks = self.ranks_mut().count();
+        }
+        Ok(())
+    }
+
+    /// Drops the older half of the ended ranks, so that many new ones share one wait for the disk.
+    fn evict_ended_ranks(&mut self) {
+        let ended = self.ranks_mut().filter(|rank| rank.ended);
+        let mut heard: Vec<Duration> = ended.map(|rank| rank.heard.monotonic).collect();
+        heard.sort_unstable();
+        let Some(&median) = heard.get(heard.len() / 2) else {
+            return;
+        };
+        for app in self.apps.values_mut() {
+            app.runs.retain(|_, run| {
+                let old = |_: &u32, rank: &mut Rank| rank.ended && rank.heard.monotonic <= median;
+                let evicted = run.ranks.extract_if(.., old);
+                self.evicted
+                    .extend(evicted.filter_map(|(_, rank)| rank.record()));
+                !run.ranks.is_empty()
+            });
+        }
+        self.ranks = self.ranks_mut().count();
+    }
+
+    pub fn take_evicted(&mut self) -> Vec<AppRun> {
+        take(&mut self.evicted)
+    }
+
+    pub fn tick(&mut self, now: Moment) -> Vec<Record> {
+        let mut changed = false;
+        for rank in self.ranks_mut() {
+            if !rank.ended && now.since(rank.heard) >= limits::SILENCE {
+                (rank.ended, rank.unsaved, changed) = (true, true, true);
+            }
+        }
+        let mut records: Vec<Record> = self.take_unsaved().into_iter().map(Record::Run).collect();
+        changed |= self.forget(now) | take(&mut self.changed_since_tick);
+        if changed || self.apps.values().any(|app| app.running().next().is_some()) {
+            let frame = self.frame(now);
+            records.extend(opening(&self.stored, &frame).map(Record::Frame));
+            self.stored.clone_from(&frame.samples);
+            self.changed_since_news = false;
+            records.push(Record::Frame(frame));
+        }
+        records
+    }
+
+    pub fn news(&mut self, now: Moment) -> Option<(Frame, Vec<AppRun>)> {
+        take(&mut self.changed_since_news).then(|| (self.frame(now), self.take_unsaved()))
+    }
+
+    /// Drops what has been silent for too long, and says whether there was any.
+    fn forget(&mut self, now: Moment) -> bool {
+        let before = (self.apps.len(), self.ranks);
+        self.apps.retain(|_, app| {
+            app.runs
+                .retain(|_, run| now.since(run.heard) < limits::RUN_MEMORY);
+            now.since(app.heard) < limits::APP_MEMORY
+        });
+        self.ranks = self.ranks_mut().count();
+        before != (self.apps.len(), self.ranks)
+    }
+
+    fn note_change(&mut self) {
+        (self.changed_since_tick, self.changed_since_news) = (true, true);
+    }
+
+    fn take_unsaved(&mut self) -> Vec<AppRun> {
+        let ranks = self.ranks_mut();
+        ranks
+            .filter_map(|rank| take(&mut rank.unsaved).then(|| rank.record())?)
+            .collect()
+    }
+
+    fn ranks_mut(&mut self) -> impl Iterator<Item = &mut Rank> {
+        let runs = self.apps.values_mut().flat_map(|app| app.runs.values_mut());
+        runs.flat_map(|run| run.ranks.values_mut())
+    }
+
+    fn frame(&self, at: Moment) -> Frame {
+        let mut samples = Vec::new();
+        for (name, app) in &self.apps {
+            app.add_samples(name, &mut samples);
+        }
+        Frame {
+            source: Source::Apps,
+            gpu: None,
+            at,
+            samples,
+        }
+    }
+}
+
+/// A frame just before `frame` in which its new counters are 0. Without it, their first values
+/// would be part of no increase in the history.
+fn opening(before: &[Sample], frame: &Frame) -> Option<Frame> {
+    let known: HashSet<_> = before
+        .iter()
+        .map(|each| (each.metric, &each.labels))
+        .collect();
+    let new = frame.samples.iter().filter(|each| {
+        (each.metric.kind, each.metric.storage) == (Kind::Counter, Storage::Samples)
+            && each.value > 0.0
+            && !known.contains(&(each.metric, &each.labels))
+    });
+    let zero = |sample: &Sample| Sample::labelled(sample.metric, sample.labels.clone(), 0.0);
+    let samples: Vec<Sample> = new.map(zero).collect();
+    let at = Moment {
+        wall: Timestamp(frame.at.wall.0 - 1),
+        monotonic: frame.at.monotonic.saturating_sub(Duration::from_millis(1)),
+    };
+    (!samples.is_empty()).then_some(Frame {
+        source: frame.source,
+        gpu: None,
+        at,
+        samples,
+    })
+}

@@ -1,0 +1,105 @@
+//! The push format, and what makes a push valid.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::{AllocatorField, DistributedField, GpuField};
+use super::values::{Amount, Values};
+use super::{Refusal, limits};
+use crate::model::Uuid;
+
+pub type GpuStatistics = Values<GpuField>;
+pub type DistributedStats = Values<DistributedField>;
+pub type AllocatorStats = Values<AllocatorField>;
+
+/// What one rank of a run has done since the run began.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "an object with app, run and sequence"
+)]
+pub struct Push {
+    pub app: String,
+    pub run: String,
+    #[serde(default)]
+    pub rank: u32,
+    /// Of two pushes of a rank, the one with the higher sequence is the newer.
+    pub sequence: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<Uuid>,
+    /// This rank's run has ended.
+    #[serde(default, rename = "final")]
+    pub is_final: bool,
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub gpu_statistics: GpuStatistics,
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub distributed: DistributedStats,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instructions: Vec<Instruction>,
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub allocator: AllocatorStats,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "an object with name, count and seconds"
+)]
+pub struct Instruction {
+    pub name: String,
+    pub count: Amount,
+    pub seconds: Amount,
+}
+
+impl Push {
+    /// Reads a push, or says which field is wrong.
+    pub fn from_json(json: &[u8]) -> Result<Self, Refusal> {
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        serde_json::from_slice(json).map_err(|error| {
+            // Tracking the path takes time, so only a bad push pays for it.
+            let mut again = serde_json::Deserializer::from_slice(json);
+            match serde_path_to_error::deserialize::<_, Self>(&mut again) {
+                Err(traced) => Refusal::Invalid(traced.to_string()),
+                Ok(_) => Refusal::Invalid(error.to_string()),
+            }
+        })
+    }
+
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        let invalid = |problem: String| Err(Refusal::Invalid(problem));
+        check_name("app", &self.app)?;
+        check_name("run", &self.run)?;
+        if let Some(gpu) = &self.gpu {
+            check_name("gpu", gpu.as_str())?;
+        }
+        if i64::try_from(self.sequence).is_err() {
+            return invalid("sequence: send a number below 2^63".into());
+        }
+        let mut names = HashSet::with_capacity(self.instructions.len());
+        for Instruction { name, count, .. } in &self.instructions {
+            check_name("instructions.name", name)?;
+            if count.0.fract() != 0.0 {
+                return invalid(format!(
+                    "instructions.count: send a whole number for {name:?}"
+                ));
+            }
+            if !names.insert(name) {
+                return invalid(format!(
+                    "instructions.name: {name:?} is listed twice; add the two up"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_name(field: &str, name: &str) -> Result<(), Refusal> {
+    if (1..=limits::NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(Refusal::Invalid(format!(
+        "{field}: send 1 to {} bytes of text without control characters",
+        limits::NAME_BYTES
+    )))
+}
