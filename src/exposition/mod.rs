@@ -1,1 +1,114 @@
+//! The `/metrics` page, in Prometheus's text format.
 
+mod dcgm;
+mod page;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use crate::model::{Gpu, Metric, Moment};
+use crate::monitor::{LoadMonitor, Series};
+use page::Page;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// A scheme of metric names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Names {
+    Native,
+    #[value(name = "dcgm-4.8")]
+    Dcgm48,
+    #[value(name = "dcgm-4.9")]
+    Dcgm49,
+}
+
+/// Writes the page. It keeps its working space from one scrape to the next.
+#[derive(Debug)]
+pub struct Exposition {
+    names: Vec<Names>,
+    /// Only DCGM's series carry it.
+    hostname: String,
+    page: Page,
+}
+
+impl Exposition {
+    pub fn new(names: Vec<Names>, hostname: String) -> Self {
+        Self {
+            names,
+            hostname,
+            page: Page::default(),
+        }
+    }
+
+    pub fn render(&mut self, monitor: &LoadMonitor, now: Moment) -> prometheus::Result<String> {
+        let present = Present::new(monitor, now);
+        self.page.begin();
+        if self.names.contains(&Names::Native) {
+            write_native(&mut self.page, &present)?;
+        }
+        dcgm::write(&mut self.page, &present, &self.names, &self.hostname)?;
+        Ok(self.page.finish())
+    }
+}
+
+/// The series that have a value now.
+struct Present<'a> {
+    /// Grouped by metric. Going by address is far cheaper than going by name.
+    series: Vec<Series<'a>>,
+    /// `nvidiaN` for each GPU's index N.
+    devices: BTreeMap<u32, String>,
+}
+
+impl<'a> Present<'a> {
+    fn new(monitor: &'a LoadMonitor, now: Moment) -> Self {
+        let mut series = monitor.series(now);
+        series.sort_by_key(|series| series.metric as *const Metric);
+        let indices = monitor.inventory().iter().map(|gpu| gpu.index);
+        let devices = indices.map(|index| (index, format!("nvidia{index}")));
+        Self {
+            series,
+            devices: devices.collect(),
+        }
+    }
+
+    fn families(&self) -> impl Iterator<Item = &[Series<'a>]> {
+        self.series.chunk_by(|a, b| a.metric == b.metric)
+    }
+
+    fn family(&self, metric: &Metric) -> &[Series<'a>] {
+        let address = |series: &Series| series.metric as *const Metric;
+        let all = &self.series;
+        let start = all.partition_point(|series| address(series) < metric);
+        let end = all.partition_point(|series| address(series) <= metric);
+        &all[start..end]
+    }
+
+    fn device(&self, gpu: &Gpu) -> &str {
+        &self.devices[&gpu.index]
+    }
+
+    fn index(&self, gpu: &Gpu) -> &str {
+        &self.device(gpu)["nvidia".len()..]
+    }
+}
+
+fn write_native(page: &mut Page, present: &Present) -> prometheus::Result<()> {
+    let mut families: Vec<&[Series]> = present.families().collect();
+    families.sort_unstable_by_key(|family| family[0].metric.name);
+    for family in families {
+        let metric = family[0].metric;
+        for series in family {
+            if let Some(gpu) = series.gpu {
+                page.label("gpu", present.index(gpu));
+                page.label("uuid", gpu.uuid.as_str());
+            }
+            for (name, value) in metric.labels.iter().zip(series.labels) {
+                page.label(name, value);
+            }
+            page.end_series(series.value);
+        }
+        page.end_family(metric.name, metric.kind, metric.help)?;
+    }
+    Ok(())
+}
