@@ -68,6 +68,8 @@ pub fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
+        // Reporting that stderr is closed, on stderr, would panic.
+        .log_internal_errors(false)
         .init();
     let command = cli
         .command

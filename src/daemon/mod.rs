@@ -1,1 +1,166 @@
+//! Wiring and shutdown: sources to the dispatcher, the monitor and the history to the listeners.
+//!
+//! One thread serves every connection and the signals. Whatever may wait for the driver or the disk
+//! has a thread or a process of its own.
 
+mod archive;
+mod demo;
+mod dispatch;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::MissedTickBehavior;
+
+use crate::apps::Apps;
+use crate::exposition::{Exposition, Names};
+use crate::history::Retention;
+use crate::model::{Clock, SystemClock};
+use crate::monitor::SharedMonitor;
+use crate::probe::{self, Probe};
+use crate::web::push::Token;
+use crate::web::scrape::Sources;
+use crate::web::{self, Address, PushSocket, limits};
+use dispatch::Dispatcher;
+
+pub struct Options {
+    pub web_address: Address,
+    pub push_address: Address,
+    pub push_token: Option<Token>,
+    pub probe: probe::Options,
+    pub metric_names: Vec<Names>,
+    pub data_dir: PathBuf,
+    pub run_dir: PathBuf,
+    pub retention: Retention,
+    pub demo: bool,
+}
+
+/// Serves until SIGTERM or SIGINT.
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(serve(options));
+    // A long query does not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(options: Options) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut release = signal(SignalKind::user_defined1())?;
+    let mut attach = signal(SignalKind::user_defined2())?;
+    let web_listener = options.web_address.listen("--web.listen-address")?;
+    let push_listener = options.push_address.listen("--push.listen-address")?;
+
+    let clock: Arc<dyn Clock> = Arc::new(SystemClock);
+    let (data_dir, run_dir) = (&options.data_dir, &options.run_dir);
+    let monitor = SharedMonitor::new(options.probe.interval);
+    let dispatcher = Dispatcher::open(monitor, data_dir, options.retention, clock.clone())?;
+    fs::create_dir_all(run_dir).map_err(|error| {
+        anyhow!("cannot create {run_dir:?}: {error}; choose another directory with --run-dir")
+    })?;
+    let apps = archive::resume_apps(dispatcher.clone(), data_dir, clock.clone());
+    let apps = Arc::new(apps);
+
+    let start_probe = if options.demo {
+        Probe::demo
+    } else {
+        Probe::start
+    };
+    let probe = start_probe(options.probe.clone(), dispatcher.sink());
+    let probe = probe.context("cannot start the probe")?;
+
+    serve_scrapes(web_listener, &options, &dispatcher, &apps, &clock)?;
+    let socket = serve_pushes(push_listener, options.push_token, run_dir, &apps)?;
+
+    let tick_apps = || {
+        apps.tick()
+            .into_iter()
+            .for_each(|record| dispatcher.dispatch(record))
+    };
+    let mut ticks = tokio::time::interval(Duration::from_secs(1));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let started = clock.now();
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = release.recv() => probe.release(),
+            _ = attach.recv() => probe.attach(),
+            _ = ticks.tick() => {
+                if options.demo {
+                    demo::push(&apps, clock.now().since(started));
+                }
+                tick_apps();
+            }
+        }
+    }
+
+    // Nothing from here on yields to the listeners, so every push that was answered is saved.
+    drop((socket, probe));
+    tick_apps();
+    dispatcher.history.close()?;
+    tracing::info!("saved the history and stopped");
+    Ok(())
+}
+
+fn serve_scrapes(
+    listener: TcpListener,
+    options: &Options,
+    dispatcher: &Arc<Dispatcher>,
+    apps: &Arc<Apps>,
+    clock: &Arc<dyn Clock>,
+) -> anyhow::Result<()> {
+    let (for_scrapes, for_queries, apps) = (dispatcher.clone(), dispatcher.clone(), apps.clone());
+    let sources = Sources {
+        monitor: dispatcher.monitor.clone(),
+        clock: clock.clone(),
+        data_dir: options.data_dir.clone(),
+        before_scrape: Box::new(move || for_scrapes.before_scrape(&apps)),
+        before_query: Box::new(move || for_queries.before_query()),
+    };
+    let exposition = Exposition::new(options.metric_names.clone(), hostname());
+    let routes = web::scrape::routes(sources, exposition);
+    let address = listener.local_addr()?;
+    tracing::info!("serving metrics at http://{address}/metrics");
+    tokio::spawn(web::serve(listener, routes, limits::SCRAPE_CONNECTIONS));
+    Ok(())
+}
+
+fn serve_pushes(
+    listener: TcpListener,
+    token: Option<Token>,
+    run_dir: &Path,
+    apps: &Arc<Apps>,
+) -> anyhow::Result<Option<PushSocket>> {
+    let path = run_dir.join("push.sock");
+    // Another daemon may have the socket. That is no reason to leave the GPUs unwatched.
+    let socket = PushSocket::listen(&path).inspect_err(|error| {
+        tracing::warn!("taking no pushes on {path:?}: {error}; choose another --run-dir");
+    });
+    let socket = socket.ok().map(|(socket, listener)| {
+        let routes = web::push::routes(apps.clone(), None);
+        tracing::info!("taking pushes on {path:?}");
+        tokio::spawn(web::serve(listener, routes, limits::PUSH_CONNECTIONS));
+        socket
+    });
+    let routes = web::push::routes(apps.clone(), token);
+    let address = listener.local_addr()?;
+    tracing::info!("taking pushes at http://{address}/api/v1/statistics");
+    tokio::spawn(web::serve(listener, routes, limits::PUSH_CONNECTIONS));
+    Ok(socket)
+}
+
+/// As dcgm-exporter has it: in a pod, the system's name is the pod's, and `NODE_NAME` is the host's.
+fn hostname() -> String {
+    let node = std::env::var("NODE_NAME")
+        .ok()
+        .filter(|name| !name.is_empty());
+    node.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into())
+}

@@ -1,0 +1,58 @@
+//! Keeps applications' runs in the history, so that a restart counts nothing twice.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::dispatch::Dispatcher;
+use crate::apps::{Apps, Archive, Push, limits};
+use crate::history::{self, Reader};
+use crate::model::{AppRun, Clock, Record, Timestamp};
+
+/// The account of pushes, carrying on from the runs that an earlier daemon stored.
+pub fn resume_apps(dispatcher: Arc<Dispatcher>, data_dir: &Path, clock: Arc<dyn Clock>) -> Apps {
+    let mut runs = StoredRuns {
+        dispatcher,
+        data_dir: data_dir.into(),
+        reader: None,
+        failing: false,
+    };
+    let since = Timestamp(clock.now().wall.0 - limits::RUN_MEMORY.as_millis() as i64);
+    let recent = runs.read(|reader| reader.runs(since));
+    // A host without applications need not keep the reader's memory.
+    runs.reader = None;
+    Apps::new(recent, Box::new(runs), clock)
+}
+
+struct StoredRuns {
+    dispatcher: Arc<Dispatcher>,
+    data_dir: PathBuf,
+    reader: Option<Reader>,
+    failing: bool,
+}
+
+impl StoredRuns {
+    /// Pushes go on while the disk fails; their runs then count as new.
+    fn read<T: Default>(&mut self, query: impl FnOnce(&Reader) -> history::Result<T>) -> T {
+        let reader = self.reader.take();
+        let reader = reader.map_or_else(|| Reader::open(&self.data_dir), Ok);
+        let found = reader.and_then(|reader| query(self.reader.insert(reader)));
+        if let (Err(error), false) = (&found, self.failing) {
+            tracing::warn!("earlier pushes cannot be looked up, so runs count as new: {error}");
+        }
+        self.failing = found.is_err();
+        found.unwrap_or_default()
+    }
+}
+
+impl Archive for StoredRuns {
+    fn recall(&mut self, push: &Push) -> Option<AppRun> {
+        self.read(|reader| reader.run(&push.app, &push.run, push.rank))
+    }
+
+    fn keep(&mut self, ranks: Vec<AppRun>) {
+        for rank in ranks {
+            self.dispatcher.dispatch(Record::Run(rank));
+        }
+        self.dispatcher.before_query();
+    }
+}

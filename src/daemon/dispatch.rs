@@ -1,0 +1,91 @@
+//! Takes each source's records to the monitor and the history.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::apps::Apps;
+use crate::history::{self, Retention, Writer};
+use crate::model::{Clock, DriverState, Record, Sink};
+use crate::monitor::SharedMonitor;
+
+pub struct Dispatcher {
+    pub monitor: SharedMonitor,
+    pub history: Writer,
+    /// Something was recorded since the last query.
+    news_for_queries: AtomicBool,
+    /// A run was recorded since the last scrape.
+    news_of_runs: AtomicBool,
+    flushing: Mutex<()>,
+}
+
+impl Dispatcher {
+    pub fn open(
+        monitor: SharedMonitor,
+        data_dir: &Path,
+        retention: Retention,
+        clock: Arc<dyn Clock>,
+    ) -> history::Result<Arc<Self>> {
+        let watcher = monitor.clone();
+        let status = Arc::new(move |mut record| watcher.lock().observe(&mut record));
+        Ok(Arc::new(Self {
+            history: Writer::open(data_dir, retention, clock, status)?,
+            monitor,
+            news_for_queries: AtomicBool::new(false),
+            news_of_runs: AtomicBool::new(false),
+            flushing: Mutex::default(),
+        }))
+    }
+
+    pub fn sink(self: &Arc<Self>) -> Sink {
+        let dispatcher = self.clone();
+        Arc::new(move |record| dispatcher.dispatch(record))
+    }
+
+    pub fn dispatch(&self, mut record: Record) {
+        if let Record::Driver(state) = &record {
+            self.log_change(state);
+        }
+        self.monitor.lock().observe(&mut record);
+        self.history.record(&record);
+        self.news_for_queries.store(true, SeqCst);
+        if matches!(record, Record::Run(_)) {
+            self.news_of_runs.store(true, SeqCst);
+        }
+    }
+
+    /// Lets a scrape see the pushes since the last tick. What a scrape has shown must not count
+    /// again after a crash, so the runs behind it are committed early.
+    pub fn before_scrape(&self, apps: &Apps) {
+        if let Some((frame, runs)) = apps.news() {
+            for run in runs {
+                self.dispatch(Record::Run(run));
+            }
+            self.monitor.lock().observe(&mut Record::Frame(frame));
+        }
+        if self.news_of_runs.swap(false, SeqCst) {
+            self.history.commit_soon();
+        }
+    }
+
+    /// Lets a query see all that was recorded before it. It waits for the disk.
+    pub fn before_query(&self) {
+        let _turn = self.flushing.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.news_for_queries.swap(false, SeqCst) {
+            // The history reports its own failures, and what it has stored can still be read.
+            let _ = self.history.flush();
+        }
+    }
+
+    fn log_change(&self, state: &DriverState) {
+        let monitor = self.monitor.lock();
+        let (known, gpus) = (monitor.driver() == Some(state), monitor.inventory().len());
+        // Scrapes must not wait for a slow log.
+        drop(monitor);
+        match state {
+            _ if known => {}
+            DriverState::Up => tracing::info!(gpus, "the driver is up"),
+            DriverState::Down { problem } => tracing::warn!("{problem}"),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The routes of the scrape port.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+
+use super::gzip::{Gzip, accepts_gzip};
+use super::{Problem, average};
+use crate::exposition::{self, Exposition};
+use crate::model::Clock;
+use crate::monitor::SharedMonitor;
+
+/// After this long the daemon is ready, whatever the driver does.
+const READY_BY: Duration = Duration::from_secs(5);
+/// Until then a scrape waits for the first readings, rather than call healthy GPUs down.
+const FIRST_SCRAPE_BY: Duration = Duration::from_secs(1);
+
+pub type Hook = Box<dyn Fn() + Send + Sync>;
+
+/// What the routes answer from.
+pub struct Sources {
+    pub monitor: SharedMonitor,
+    pub clock: Arc<dyn Clock>,
+    pub data_dir: PathBuf,
+    /// Brings the monitor up to date. It touches memory only.
+    pub before_scrape: Hook,
+    /// Brings the history up to date. It may wait for the disk.
+    pub before_query: Hook,
+}
+
+struct Scrape {
+    monitor: SharedMonitor,
+    clock: Arc<dyn Clock>,
+    before_scrape: Hook,
+    started: Instant,
+    writers: Mutex<(Exposition, Gzip)>,
+}
+
+impl Scrape {
+    fn is_starting(&self, at_most: Duration) -> bool {
+        self.started.elapsed() < at_most && !self.monitor.lock().has_first_readings()
+    }
+}
+
+pub fn routes(sources: Sources, exposition: Exposition) -> Router {
+    let elsewhere = async || {
+        let text = "no such page: metrics are at /metrics, and pushes go to --push.listen-address";
+        Problem::new(StatusCode::NOT_FOUND, text)
+    };
+    Router::new()
+        .route("/", get(Html(include_str!("index.html"))))
+        .route("/metrics", get(metrics))
+        .route("/-/healthy", get("healthy\n"))
+        .route("/-/ready", get(ready))
+        .with_state(Arc::new(Scrape {
+            monitor: sources.monitor,
+            clock: sources.clock,
+            before_scrape: sources.before_scrape,
+            started: Instant::now(),
+            writers: Mutex::new((exposition, Gzip::default())),
+        }))
+        .merge(average::routes(sources.data_dir, sources.before_query))
+        .fallback(elsewhere)
+}
+
+async fn ready(State(scrape): State<Arc<Scrape>>) -> (StatusCode, &'static str) {
+    if scrape.is_starting(READY_BY) {
+        let text = "waiting for the first readings\n";
+        return (StatusCode::SERVICE_UNAVAILABLE, text);
+    }
+    (StatusCode::OK, "ready\n")
+}
+
+async fn metrics(
+    State(scrape): State<Arc<Scrape>>,
+    request: HeaderMap,
+) -> Result<Response, Problem> {
+    while scrape.is_starting(FIRST_SCRAPE_BY) {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    (scrape.before_scrape)();
+    let writers = scrape.writers.lock();
+    let (exposition, gzip) = &mut *writers.unwrap_or_else(PoisonError::into_inner);
+    let page = exposition.render(&scrape.monitor.lock(), scrape.clock.now());
+    let page = page.map_err(Problem::internal)?;
+    let headers = [
+        (CONTENT_TYPE, exposition::CONTENT_TYPE),
+        (VARY, "Accept-Encoding"),
+    ];
+    if accepts_gzip(&request) {
+        let packed = gzip.compress(page.as_bytes()).map_err(Problem::internal)?;
+        return Ok((headers, [(CONTENT_ENCODING, "gzip")], packed).into_response());
+    }
+    Ok((headers, page).into_response())
+}
