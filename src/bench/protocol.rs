@@ -73,6 +73,20 @@ pub enum Stop {
     Failed(String),
 }
 
+impl Stop {
+    pub const FAILURES: [&str; 3] = ["hung", "crashed", "error"];
+
+    /// The `reason` label.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Skipped(skip) => skip.label(),
+            Self::Hung => Self::FAILURES[0],
+            Self::Crashed(_) => Self::FAILURES[1],
+            Self::Failed(_) => Self::FAILURES[2],
+        }
+    }
+}
+
 /// Why a GPU is left alone.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,

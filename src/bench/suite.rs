@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Metric;
 use crate::model::catalogue::bench::{BANDWIDTH, FLOPS, LATENCY};
+use crate::model::{BenchResult, Conditions, Gpu, Metric, Timestamp, Verdict};
 
 /// Raise this when the host code changes what a benchmark measures. A change to a kernel shows in
 /// the checksum of its PTX.
@@ -105,15 +106,44 @@ impl Benchmark {
     }
 
     pub fn kernel_version(self) -> String {
-        format!(
-            "{METHOD_REVISION}-{:08x}",
-            crc32fast::hash(self.module().ptx().as_bytes())
-        )
+        static CHECKSUMS: [OnceLock<u32>; 4] = [const { OnceLock::new() }; 4];
+        let module = self.module();
+        let checksum =
+            CHECKSUMS[module as usize].get_or_init(|| crc32fast::hash(module.ptx().as_bytes()));
+        format!("{METHOD_REVISION}-{checksum:08x}")
     }
 
     /// A time, where less is better; the others are rates.
     pub fn is_latency(self) -> bool {
         self.metric() == &LATENCY
+    }
+
+    pub fn is_memory(self) -> bool {
+        matches!(
+            self,
+            Self::MemoryCopy | Self::MemoryTriad | Self::MemoryRead
+        )
+    }
+
+    /// A result that says no more than what was measured on which GPU.
+    pub fn result_on(self, gpu: &Gpu, value: Option<f64>) -> BenchResult {
+        BenchResult {
+            gpu: gpu.uuid.clone(),
+            model: gpu.name.clone(),
+            driver_version: gpu.driver_version.clone(),
+            benchmark: self.name().into(),
+            kernel_version: self.kernel_version(),
+            started: Timestamp::default(),
+            finished: Timestamp::default(),
+            metric: self.metric(),
+            value,
+            peak: None,
+            config: String::new(),
+            tuning_gain: None,
+            conditions: Conditions::default(),
+            verdict: Verdict::Healthy,
+            reason: String::new(),
+        }
     }
 
     /// Its data crosses PCIe or NVLink.

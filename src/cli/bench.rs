@@ -1,8 +1,308 @@
+//! `gpuvitals bench`: examines GPUs now, and prints the results by GPU.
+
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use super::flags::{DataDir, RunDir};
+use super::output::{Cell, Format, Output};
+use crate::bench::{
+    Benchmark, Claims, Examination, Examiner, Ledger, Message, Settings, Skip, Stop, choose_peer,
+};
+use crate::history::{self, Reader};
+use crate::model::{BenchResult, Gpu, Selection, Unit, Verdict, parse_duration};
+use crate::probe::{self, Group, Surveyed};
+use crate::tune::TuningStrategy;
+
+/// Long enough for the daemon to finish a run with tuning.
+const WAIT_FOR_TURN: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args, Debug)]
-pub struct Args {}
+pub struct Args {
+    /// GPUs to examine, by index, range or UUID, such as 0,2-3
+    #[arg(long, env = "GPUVITALS_GPUS", allow_negative_numbers = true)]
+    #[arg(value_name = "LIST", default_value = "all")]
+    gpus: Selection,
+    /// Benchmarks to run, such as memory_copy,fp32 [default: all]
+    #[arg(
+        long,
+        env = "GPUVITALS_BENCH_BENCHMARKS",
+        value_name = "LIST",
+        value_delimiter = ','
+    )]
+    benchmarks: Vec<Benchmark>,
+    /// Search afresh with this strategy: exhaustive, random, genetic, bayesian or annealing [default: bayesian, and only where the best configuration is not known]
+    #[arg(long, env = "GPUVITALS_STRATEGY")]
+    strategy: Option<TuningStrategy>,
+    /// Run on busy and reserved GPUs too; the results are not stored
+    #[arg(long, env = "GPUVITALS_FORCE", value_parser = clap::builder::BoolishValueParser::new())]
+    force: bool,
+    /// Give up on a driver or a run that says nothing for this long
+    #[arg(long, env = "GPUVITALS_BENCH_TIMEOUT", value_parser = parse_duration)]
+    #[arg(value_name = "DURATION", default_value = "30s")]
+    timeout: Duration,
+    #[command(flatten)]
+    data_dir: DataDir,
+    #[command(flatten)]
+    run_dir: RunDir,
+    #[command(flatten)]
+    output: Output,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    gpu: Gpu,
+    results: Vec<BenchResult>,
+    /// Why this card cannot run the other benchmarks.
+    unsupported: BTreeMap<Benchmark, String>,
+    /// Why there are no results.
+    error: Option<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let survey = probe::survey(Group::GLANCE, args.timeout)?;
+    let chosen = args.gpus.resolve(&survey.inventory())?;
+    let seen: Vec<&Surveyed> = survey
+        .gpus
+        .iter()
+        .filter(|seen| chosen.contains(&seen.gpu))
+        .collect();
+    let data_dir = args.data_dir.path()?;
+    let claims = args.run_dir.claims(&args.data_dir);
+    let settings = Settings {
+        benchmarks: args.benchmarks,
+        retune: args.strategy.is_some(),
+        strategy: args.strategy.unwrap_or_default(),
+        timeout: args.timeout,
+        force: args.force,
+        data_dir: data_dir.clone(),
+    };
+    if !args.force {
+        // An unwritable history shows now, and not after the runs.
+        history::add_benchmark_results(&data_dir, &[], &[])?;
+    }
+    let mut round = Round {
+        ledger: read_ledger(&data_dir)?,
+        examiner: Examiner::new(settings, claims.clone(), Arc::default()),
+        claims,
+        seen: &seen,
+    };
+    let mut reports: Vec<Report> = seen.iter().map(|seen| round.report(seen)).collect();
+    // The first GPUs had no siblings to be compared with.
+    round.examiner.settings.retune = false;
+    for (report, seen) in reports.iter_mut().zip(&seen) {
+        if report.error.is_none() && round.ledger.is_doubtful(&seen.gpu.uuid) {
+            *report = round.report(seen);
+        }
+    }
+
+    print(args.output, &reports)?;
+    for report in &reports {
+        if let Some(error) = &report.error {
+            eprintln!("error: GPU {}: {error}", report.gpu.index);
+        }
+    }
+    let mut results = reports.iter().flat_map(|report| &report.results);
+    if results.any(|result| result.verdict != Verdict::Healthy) {
+        return Ok(ExitCode::from(1));
+    }
+    if args.gpus.is_all() {
+        let missing = survey
+            .unlisted
+            .iter()
+            .filter(|card| card.standing.is_expected())
+            .count();
+        ensure!(
+            missing == 0,
+            "{missing} of the GPUs on the PCI bus are missing from the driver; see `gpuvitals doctor`"
+        );
+    }
+    ensure!(
+        !reports.is_empty(),
+        "there is no GPU to examine; see `gpuvitals doctor`"
+    );
+    let incomplete = reports.iter().any(|report| report.error.is_some());
+    Ok(ExitCode::from(if incomplete { 2 } else { 0 }))
+}
+
+fn read_ledger(data_dir: &Path) -> Result<Ledger, history::Error> {
+    let mut ledger = Ledger::default();
+    match Reader::open(data_dir) {
+        Err(history::Error::Missing(_)) => {}
+        opened => opened?
+            .benchmark_results(0)?
+            .0
+            .into_iter()
+            .for_each(|result| ledger.add(result)),
+    }
+    Ok(ledger)
+}
+
+struct Round<'a> {
+    ledger: Ledger,
+    examiner: Examiner,
+    claims: Claims,
+    seen: &'a [&'a Surveyed],
+}
+
+impl Round<'_> {
+    fn report(&mut self, seen: &Surveyed) -> Report {
+        let gpu = seen.gpu.clone();
+        let outcome = match (&seen.trouble, seen.occupancy.mig) {
+            (Some(trouble), _) => Err(Stop::Failed(trouble.clone())),
+            (None, Some(true)) => Err(Stop::Skipped(Skip::Mig)),
+            (None, _) => self.examine(&gpu),
+        };
+        let mut error = outcome.as_ref().err().map(Stop::to_string);
+        let Examination {
+            results,
+            unsupported,
+            ..
+        } = outcome.unwrap_or_default();
+        results
+            .iter()
+            .for_each(|result| self.ledger.add(result.clone()));
+        let settings = &self.examiner.settings;
+        if results.is_empty() {
+            error.get_or_insert_with(|| "it can run none of these benchmarks".into());
+        } else if !settings.force {
+            let stored = history::add_benchmark_results(
+                &settings.data_dir,
+                std::slice::from_ref(&gpu),
+                &results,
+            );
+            error = stored
+                .err()
+                .map(|error| format!("the results were not stored: {error}"));
+        }
+        Report {
+            gpu,
+            results,
+            unsupported,
+            error,
+        }
+    }
+
+    fn examine(&mut self, gpu: &Gpu) -> Result<Examination, Stop> {
+        let style = ProgressStyle::with_template("{prefix} {bar:20} {pos}/{len} {wide_msg}");
+        let bar = ProgressBar::new(self.examiner.settings.chosen().count() as u64)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_prefix(format!("GPU {}", gpu.index))
+            .with_finish(indicatif::ProgressFinish::AndClear);
+        let mut current = Benchmark::ContextStart;
+        let mut progress = |message: &Message| match message {
+            Message::Started(benchmark) => {
+                current = *benchmark;
+                bar.set_message(current.name());
+            }
+            Message::Tried { config, .. } => bar.set_message(format!("{current}: trying {config}")),
+            _ => bar.set_position((bar.position() + 1).min(bar.length().unwrap_or(0))),
+        };
+        let start = Instant::now();
+        let mut peer = self.peer_of(gpu).map(|peer| peer.uuid.clone());
+        loop {
+            match self
+                .examiner
+                .examine(&self.ledger, gpu, peer.as_ref(), &mut progress)
+            {
+                Err(Stop::Skipped(Skip::OtherBenchmark))
+                    if start.elapsed() < WAIT_FOR_TURN && !self.examiner.is_stuck() =>
+                {
+                    bar.set_message("waiting for another benchmark");
+                    // Two commands that wait for each other must not keep in step.
+                    std::thread::sleep(Duration::from_millis(
+                        200 + u64::from(std::process::id() % 200),
+                    ));
+                }
+                // It may have been the peer that was busy.
+                Err(Stop::Skipped(_)) if peer.take().is_some() => bar.set_position(0),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn peer_of(&self, gpu: &Gpu) -> Option<&Gpu> {
+        self.examiner
+            .settings
+            .chosen()
+            .find(|&benchmark| benchmark == Benchmark::PeerCopy)?;
+        let claims = self.claims.all().ok()?;
+        let free = self.seen.iter().filter(|seen| {
+            let uuid = &seen.gpu.uuid;
+            seen.occupancy.mig == Some(false)
+                && seen.occupancy.processes.as_ref().is_some_and(Vec::is_empty)
+                && self.ledger.is_sound(uuid)
+                && !claims.iter().any(|claim| claim.reserves(uuid))
+        });
+        choose_peer(gpu, free.map(|seen| &seen.gpu))
+    }
+}
+
+fn print(output: Output, reports: &[Report]) -> anyhow::Result<()> {
+    let mut rows = Vec::new();
+    for report in reports {
+        let mut row =
+            |benchmark: &str, figures: [Cell; 4], verdict: &str, config: &str, reason: &str| {
+                let start = [Cell::text(report.gpu.index), Cell::text(benchmark)];
+                rows.push(
+                    start
+                        .into_iter()
+                        .chain(figures)
+                        .chain([verdict, config, reason].map(Cell::text))
+                        .collect(),
+                );
+            };
+        for result in &report.results {
+            let gain = result
+                .tuning_gain
+                .map_or(Cell::Empty, |gain| match output.format {
+                    Format::Table => Cell::text(format!("{gain:.2}x")),
+                    _ => Cell::Number(gain, Unit::None),
+                });
+            let figures = [
+                Cell::number(result.value, result.metric.unit),
+                Cell::number(result.peak_share(), Unit::Ratio),
+                gain,
+                Cell::number(result.conditions.sm_clock_hertz, Unit::Hertz),
+            ];
+            row(
+                &result.benchmark,
+                figures,
+                result.verdict.as_str(),
+                &result.config,
+                &result.reason,
+            );
+        }
+        for (benchmark, reason) in &report.unsupported {
+            row(
+                benchmark.name(),
+                [const { Cell::Empty }; 4],
+                "unsupported",
+                "",
+                reason,
+            );
+        }
+        if let Some(error) = &report.error {
+            row("", [const { Cell::Empty }; 4], "error", "", error);
+        }
+    }
+    let header = [
+        "gpu",
+        "benchmark",
+        "result",
+        "of peak",
+        "gain",
+        "clock",
+        "verdict",
+        "configuration",
+        "reason",
+    ];
+    output.print(&serde_json::json!({ "gpus": reports }), &header, rows)
 }

@@ -6,6 +6,10 @@ use anyhow::Context;
 use bytesize::ByteSize;
 use clap::Args;
 
+use crate::bench::Claims;
+
+const HOST_RUN_DIR: &str = "/run/gpuvitals";
+
 #[derive(Args, Clone, Debug)]
 pub struct DataDir {
     /// Directory of the history [default: $XDG_STATE_HOME/gpuvitals or ~/.local/state/gpuvitals]
@@ -36,12 +40,21 @@ pub struct RunDir {
 
 impl RunDir {
     pub fn path(&self, data_dir: &DataDir) -> anyhow::Result<PathBuf> {
-        let host_wide = Path::new("/run/gpuvitals");
+        let host_wide = Path::new(HOST_RUN_DIR);
         let writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
         match &self.run_dir {
             Some(given) => Ok(given.clone()),
             None if writable(host_wide) || writable(Path::new("/run")) => Ok(host_wide.into()),
             None => data_dir.path(),
+        }
+    }
+
+    /// A user who cannot write the host's run directory still heeds the reservations there, and
+    /// can add to them once its `reservations` folder exists.
+    pub fn claims(&self, data_dir: &DataDir) -> Claims {
+        match &self.run_dir {
+            Some(given) => Claims::new([given.clone()]),
+            None => Claims::new([HOST_RUN_DIR.into()].into_iter().chain(data_dir.path())),
         }
     }
 }

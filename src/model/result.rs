@@ -32,6 +32,12 @@ pub struct BenchResult {
     pub reason: String,
 }
 
+impl BenchResult {
+    pub fn peak_share(&self) -> Option<f64> {
+        Some(self.value? / self.peak?)
+    }
+}
+
 /// The state of the GPU while a benchmark was measured. It is stored as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

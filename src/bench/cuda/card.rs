@@ -33,7 +33,7 @@ impl Card {
             _ => None,
         };
         let multiply_adds = match benchmark {
-            Benchmark::MemoryCopy | Benchmark::MemoryTriad | Benchmark::MemoryRead => {
+            _ if benchmark.is_memory() => {
                 return self.memory_bytes_per_second;
             }
             Benchmark::Fp32 => rates?.0,

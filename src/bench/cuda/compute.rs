@@ -124,9 +124,13 @@ pub fn sample(
         let outputs = (threads * work.outputs).wrapping_mul(timing.repetitions);
         let wrong = outputs.wrapping_sub(device.take_tally()?);
         if wrong != 0 {
-            return Err(Fault::Wrong(format!(
-                "{wrong} of {outputs} results were wrong"
-            )));
+            let tensor = matches!(benchmark, Benchmark::TensorMma | Benchmark::TensorWgmma);
+            let fault = if tensor && wrong > outputs / 2 {
+                Fault::Garbled
+            } else {
+                Fault::Wrong
+            };
+            return Err(fault(format!("{wrong} of {outputs} results were wrong")));
         }
         if timing.seconds >= LAUNCH_SECONDS || *rounds == work.most_rounds {
             let multiply_adds =

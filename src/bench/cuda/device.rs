@@ -361,8 +361,8 @@ fn enter(handle: sys::CUdevice) -> Result<sys::CUcontext, Fault> {
 }
 
 fn describe(handle: sys::CUdevice) -> Result<Card, Fault> {
-    // SAFETY: the handle came from the driver.
     let get = |attribute| {
+        // SAFETY: the handle came from the driver.
         unsafe { result::device::get_attribute(handle, attribute) }.map(|value| value.max(0) as u32)
     };
     // Two transfers a clock, which is given in kHz.

@@ -19,7 +19,7 @@ const SAMPLE_SECONDS: f64 = 0.01;
 /// A result is the median of this many.
 const SAMPLES: usize = 5;
 const SEARCH_EVALUATIONS: usize = 40;
-const SEARCH_TIME: Duration = Duration::from_secs(5);
+const SEARCH_TIME: Duration = Duration::from_secs(30);
 
 /// A benchmark's configurations, and the one that somebody would write without measuring.
 pub struct Plan {
@@ -121,7 +121,13 @@ impl<'a> Lab<'a> {
         };
         measurement.value = match value {
             Ok(value) => Ok(value),
-            Err(Fault::Wrong(how)) => Err(how),
+            // A known configuration shows that the kernel has worked on this model.
+            Err(Fault::Garbled(how)) if task.config.is_none() => {
+                return Err(Fault::Unsupported(format!(
+                    "the kernel has never worked on this model, so it is not held against the GPU: {how}"
+                )));
+            }
+            Err(Fault::Wrong(how) | Fault::Garbled(how)) => Err(how),
             Err(fault) => return Err(fault),
         };
         measurement.peak = self
@@ -136,9 +142,7 @@ impl<'a> Lab<'a> {
         let benchmark = task.benchmark;
         let plan = match benchmark {
             _ if benchmark.is_transfer() => transfer::plan()?,
-            Benchmark::MemoryCopy | Benchmark::MemoryTriad | Benchmark::MemoryRead => {
-                memory::plan(&self.device.card)?
-            }
+            _ if benchmark.is_memory() => memory::plan(&self.device.card)?,
             _ => compute::plan(benchmark, &self.device.card)?,
         };
         let known = task
@@ -176,11 +180,15 @@ impl<'a> Lab<'a> {
     }
 
     fn search(&mut self, benchmark: Benchmark, plan: &Plan) -> Result<usize, Fault> {
-        // The other strategies take their length from their own parameters, if they have any.
-        let evaluations = if *self.strategy == TuningStrategy::default() {
-            SEARCH_EVALUATIONS
-        } else {
-            plan.space.len()
+        let evaluations = match self.strategy {
+            // These say themselves how long they are.
+            TuningStrategy::Exhaustive
+            | TuningStrategy::Random { samples: Some(_) }
+            | TuningStrategy::Genetic {
+                generations: Some(_),
+                ..
+            } => plan.space.len(),
+            _ => SEARCH_EVALUATIONS,
         };
         let search = Search {
             strategy: self.strategy.clone(),
@@ -220,9 +228,7 @@ impl<'a> Lab<'a> {
         let device = &mut self.device;
         match benchmark {
             _ if benchmark.is_transfer() => transfer::sample(device, benchmark, config, seconds),
-            Benchmark::MemoryCopy | Benchmark::MemoryTriad | Benchmark::MemoryRead => {
-                memory::sample(device, benchmark, config, seconds)
-            }
+            _ if benchmark.is_memory() => memory::sample(device, benchmark, config, seconds),
             _ => compute::sample(device, &mut self.rounds, benchmark, config, seconds),
         }
     }

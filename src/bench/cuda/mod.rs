@@ -24,6 +24,10 @@ enum Fault {
     /// The GPU computed or moved something else than it was asked to.
     #[error("{0}")]
     Wrong(String),
+    /// Most of a tensor kernel's output was wrong, as it would be if this architecture laid its
+    /// operands out otherwise than the kernel does.
+    #[error("{0}")]
+    Garbled(String),
     /// This card cannot run the benchmark.
     #[error("{0}")]
     Unsupported(String),

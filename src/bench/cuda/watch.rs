@@ -10,8 +10,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::Fault;
-use crate::bench::median;
 use crate::bench::protocol::{Message, Request, Skip, Stop};
+use crate::bench::{IDLE_MEMORY_BYTES, median};
 use crate::child::{self, Parent};
 use crate::model::Conditions;
 
@@ -71,7 +71,7 @@ impl Watch {
                 .collect::<Result<_, Fault>>()?,
             parent,
         }));
-        watch.give_way_beyond(0);
+        watch.give_way_beyond(0, |_| Some(IDLE_MEMORY_BYTES));
         let watcher = watch.clone();
         thread::spawn(move || {
             loop {
@@ -94,18 +94,22 @@ impl Watch {
 
     pub fn look(&self) {
         // NVML's process ids may not be ours, so processes are counted: one of them is this run.
-        self.give_way_beyond(1);
+        self.give_way_beyond(1, |settled| Some(settled? + MEMORY_SLACK_BYTES));
     }
 
-    fn give_way_beyond(&self, own_processes: usize) {
+    fn give_way_beyond(
+        &self,
+        own_processes: usize,
+        own_bytes: impl Fn(Option<u64>) -> Option<u64>,
+    ) {
         for (gpu, settled) in &self.0.guarded {
-            let grown = |settled: &u64| {
-                gpu.memory_info()
-                    .is_ok_and(|now| now.used > settled + MEMORY_SLACK_BYTES)
-            };
+            let grown = |limit| gpu.memory_info().is_ok_and(|now| now.used > limit);
             let skip = match count_processes(gpu) {
                 Err(_) => Skip::Unknown,
-                Ok(count) if count > own_processes || settled.get().is_some_and(grown) => {
+                Ok(count)
+                    if count > own_processes
+                        || own_bytes(settled.get().copied()).is_some_and(grown) =>
+                {
                     Skip::Process
                 }
                 Ok(_) => continue,

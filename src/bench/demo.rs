@@ -1,0 +1,60 @@
+//! The demo's benchmark results. No value here was measured; the verdicts are the real rules'.
+
+use super::Benchmark::{self, *};
+use super::{Ledger, verdict};
+use crate::model::{BenchResult, Gpu, Timestamp};
+
+/// Its arithmetic is a third slower than that of the others.
+const SLOW_GPU: u32 = 5;
+
+/// Round figures, with a peak and a configuration where the real benchmark has them.
+fn model(benchmark: Benchmark) -> (f64, Option<f64>, &'static str) {
+    match benchmark {
+        MemoryCopy | MemoryTriad | MemoryRead => (
+            1.8e12,
+            Some(2e12),
+            "threads=512,blocks_per_sm=8,unroll=4,streaming=1",
+        ),
+        Fp32 => (48e12, Some(50e12), "threads=256,blocks_per_sm=4,chains=4"),
+        Fp64 => (24e12, Some(25e12), "threads=256,blocks_per_sm=4,chains=4"),
+        TensorMma => (300e12, Some(500e12), "threads=256,blocks_per_sm=2,tiles=8"),
+        TensorWgmma => (450e12, Some(500e12), "threads=256,blocks_per_sm=1,passes=4"),
+        HostToDevice | DeviceToHost => (50e9, None, "pieces=1,streams=1"),
+        PeerCopy => (300e9, None, "pieces=1,streams=1"),
+        ContextStart => (0.3, None, ""),
+        Launch => (3e-6, None, ""),
+        Allocate | Free => (1e-4, None, ""),
+        Memset => (2e-5, None, ""),
+    }
+}
+
+pub fn results(gpus: &[Gpu], now: Timestamp) -> Vec<BenchResult> {
+    let mut ledger = Ledger::default();
+    let mut results = Vec::new();
+    // The slow one comes last, when it has siblings to be compared with.
+    let (slow, sound): (Vec<&Gpu>, Vec<&Gpu>) = gpus.iter().partition(|gpu| gpu.index == SLOW_GPU);
+    for gpu in sound.into_iter().chain(slow) {
+        for benchmark in Benchmark::ALL {
+            let (value, peak, config) = model(benchmark);
+            let ailing = gpu.index == SLOW_GPU && peak.is_some() && !benchmark.is_memory();
+            let share = if ailing {
+                0.67
+            } else {
+                1.0 - 0.002 * f64::from(gpu.index)
+            };
+            let result = BenchResult {
+                started: now,
+                finished: now,
+                peak,
+                config: config.into(),
+                tuning_gain: peak.map(|_| 1.2),
+                ..benchmark.result_on(gpu, Some(value * share))
+            };
+            let references = ledger.references(benchmark, &result);
+            let judged = verdict::judge(benchmark, Some(&result), result.clone(), references);
+            ledger.add(judged.clone());
+            results.push(judged);
+        }
+    }
+    results
+}

@@ -1,0 +1,273 @@
+//! The host's scheduler: it follows the probe's records, names the next GPU to examine, and gives
+//! the benchmark and pool metrics. The daemon supplies the time, the claims and the runs.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use super::schedule::{Load, Schedule, Timing};
+use super::{Claim, GpuPool, Ledger, Skip, Stop, choose_peer, pool};
+use crate::model::catalogue::{bench, readings};
+use crate::model::{
+    BenchResult, Frame, Gpu, Metric, Moment, Record, Sample, Source, Uuid, Verdict,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Appointment {
+    pub gpu: Gpu,
+    pub peer: Option<Uuid>,
+}
+
+impl Appointment {
+    fn uses(&self, gpu: &Uuid) -> bool {
+        self.gpu.uuid == *gpu || self.peer.as_ref() == Some(gpu)
+    }
+}
+
+pub struct Scheduler {
+    timing: Timing,
+    gpus: Vec<Gpu>,
+    states: HashMap<Uuid, State>,
+    ledger: Ledger,
+    running: Option<Appointment>,
+}
+
+struct State {
+    schedule: Schedule,
+    free_bytes: Option<(Duration, f64)>,
+    /// Since its last frame.
+    changed: bool,
+}
+
+fn jitter() -> f64 {
+    RandomState::new().hash_one(()) as f64 / u64::MAX as f64
+}
+
+impl Scheduler {
+    pub fn new(timing: Timing) -> Self {
+        Self {
+            timing,
+            gpus: Vec::new(),
+            states: HashMap::new(),
+            ledger: Ledger::default(),
+            running: None,
+        }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn observe(&mut self, record: &Record, now: impl FnOnce() -> Moment) {
+        match record {
+            Record::Inventory(gpus) => self.take_stock(gpus, now()),
+            Record::Frame(frame) if frame.source == Source::Readings => {
+                if let Some(state) = frame.gpu.as_ref().and_then(|gpu| self.states.get_mut(gpu)) {
+                    let at = frame.at.monotonic;
+                    let load = Load {
+                        utilization: frame.value(&readings::UTILIZATION),
+                        memory_used_bytes: frame.value(&readings::MEMORY_USED),
+                    };
+                    state.schedule.observe_load(at, load);
+                    state.free_bytes = frame.value(&readings::MEMORY_FREE).map(|free| (at, free));
+                }
+            }
+            Record::Occupancy { gpu, at, occupancy } => {
+                if let Some(state) = self.states.get_mut(gpu) {
+                    state.schedule.observe_occupancy(at.monotonic, occupancy);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn take_stock(&mut self, gpus: &[Gpu], now: Moment) {
+        for gpu in gpus {
+            let last = self
+                .ledger
+                .latest(&gpu.uuid)
+                .map(|(_, result)| result.finished)
+                .max();
+            let age = last.and_then(|last| now.wall.since(last));
+            let state = self
+                .states
+                .entry(gpu.uuid.clone())
+                .or_insert_with(|| State {
+                    schedule: Schedule::new(self.timing, now.monotonic, age, jitter()),
+                    free_bytes: None,
+                    changed: true,
+                });
+            state.changed = true;
+        }
+        self.gpus = gpus.to_vec();
+    }
+
+    /// Takes results of the daemon's own runs, or those that the history holds.
+    pub fn learn(&mut self, results: impl IntoIterator<Item = BenchResult>) {
+        for result in results {
+            self.states
+                .entry(result.gpu.clone())
+                .and_modify(|state| state.changed = true);
+            self.ledger.add(result);
+        }
+    }
+
+    /// The examination to start now, if any. `claims` is `None` when they cannot be read.
+    pub fn next(&mut self, now: Duration, claims: Option<&[Claim]>) -> Option<Appointment> {
+        let reserved = |gpu: &Uuid| {
+            claims
+                .unwrap_or_default()
+                .iter()
+                .any(|claim| claim.reserves(gpu))
+        };
+        for (_, state) in self.states.iter_mut().filter(|(gpu, _)| reserved(gpu)) {
+            state.schedule.observe_reservation(now);
+        }
+        if self.running.is_some()
+            || !self
+                .states
+                .values()
+                .all(|state| state.schedule.has_settled(now))
+        {
+            return None;
+        }
+        let mut free = Vec::new();
+        for gpu in &self.gpus {
+            let state = self.states.get_mut(&gpu.uuid)?;
+            let obstacle = match claims {
+                None => Err(Skip::Unknown),
+                _ if reserved(&gpu.uuid) => Err(Skip::Reserved),
+                Some(claims) if claims.iter().any(Claim::is_benchmark) => Err(Skip::OtherBenchmark),
+                _ => state.schedule.idleness(now),
+            };
+            match (obstacle, state.schedule.overdue(now)) {
+                (Ok(()), overdue) => free.push((gpu, overdue, state.schedule.is_backing_off())),
+                (Err(reason), Some(_)) => state.changed |= state.schedule.skip(now, reason),
+                (Err(_), None) => {}
+            }
+        }
+        let due = free
+            .iter()
+            .filter_map(|&(gpu, overdue, _)| Some((gpu, overdue?)));
+        let (gpu, _) = due.max_by_key(|&(_, overdue)| overdue)?;
+        // A sick peer would spoil a sound GPU's run.
+        let sound = free
+            .iter()
+            .filter(|&&(gpu, _, backing_off)| !backing_off && self.ledger.is_sound(&gpu.uuid));
+        let appointment = Appointment {
+            gpu: gpu.clone(),
+            peer: choose_peer(gpu, sound.map(|&(gpu, ..)| gpu)).map(|peer| peer.uuid.clone()),
+        };
+        self.states
+            .iter_mut()
+            .for_each(|(gpu, state)| state.changed |= appointment.uses(gpu));
+        self.running = Some(appointment.clone());
+        Some(appointment)
+    }
+
+    /// Ends the examination that [`Self::next`] named.
+    pub fn finish(&mut self, now: Duration, outcome: Result<Vec<BenchResult>, Stop>) {
+        let Some(appointment) = self.running.take() else {
+            return;
+        };
+        let stop = outcome.map(|results| self.learn(results)).err();
+        for (gpu, state) in &mut self.states {
+            if appointment.uses(gpu) {
+                state.schedule.used(now, stop.as_ref());
+                state.changed = true;
+            }
+            if *gpu == appointment.gpu.uuid {
+                state.schedule.ran(now, stop.as_ref(), jitter());
+            } else if self.ledger.is_doubtful(gpu) {
+                state.schedule.hasten(now);
+            }
+        }
+    }
+
+    /// The pool's frame, and that of each GPU whose metrics have changed.
+    pub fn frames(&mut self, at: Moment, claims: Option<&[Claim]>) -> Vec<Frame> {
+        let frame = |gpu, samples| Frame {
+            source: Source::Bench,
+            gpu,
+            at,
+            samples,
+        };
+        let free_bytes = |gpu: &Gpu| {
+            let (seen, free) = self.states.get(&gpu.uuid)?.free_bytes?;
+            (at.monotonic <= seen + self.timing.stale_after()).then_some(free)
+        };
+        let pool = present([
+            (&bench::DEVICES, Some(self.gpus.len() as f64)),
+            (
+                &bench::AVAILABLE,
+                claims.map(|claims| pool::available(&self.gpus, claims) as f64),
+            ),
+            (
+                &bench::MEMORY_BUDGET,
+                GpuPool::memory_budget(self.gpus.iter().map(free_bytes)),
+            ),
+        ]);
+        let mut frames = vec![frame(
+            None,
+            pool.map(|(metric, value)| Sample::new(metric, value))
+                .collect(),
+        )];
+        for Gpu { uuid, .. } in &self.gpus {
+            let Some(state) = self.states.get_mut(uuid).filter(|state| state.changed) else {
+                continue;
+            };
+            state.changed = false;
+            let running = self.running.as_ref().is_some_and(|run| run.uses(uuid));
+            let mut samples = vec![Sample::new(&bench::RUNNING, f64::from(running))];
+            let skips = state
+                .schedule
+                .skips
+                .iter()
+                .map(|(skip, count)| (&bench::SKIPS, skip.label(), count));
+            let failures = state
+                .schedule
+                .failures
+                .iter()
+                .map(|(&reason, count)| (&bench::FAILURES, reason, count));
+            samples.extend(skips.chain(failures).map(|(metric, reason, &count)| {
+                Sample::labelled(metric, vec![reason.into()], count as f64)
+            }));
+            for (benchmark, result) in self.ledger.latest(uuid) {
+                describe(benchmark.name(), result, &mut samples);
+            }
+            frames.push(frame(Some(uuid.clone()), samples));
+        }
+        frames
+    }
+}
+
+fn present<const N: usize>(
+    values: [(&'static Metric, Option<f64>); N],
+) -> impl Iterator<Item = (&'static Metric, f64)> {
+    values
+        .into_iter()
+        .filter_map(|(metric, value)| Some((metric, value?)))
+}
+
+fn describe(benchmark: &'static str, result: &BenchResult, samples: &mut Vec<Sample>) {
+    let values = present([
+        (result.metric, result.value),
+        (&bench::PEAK_SHARE, result.peak_share()),
+        (&bench::TUNING_GAIN, result.tuning_gain),
+        (
+            &bench::HEALTHY,
+            Some(f64::from(result.verdict == Verdict::Healthy)),
+        ),
+        (&bench::TIMESTAMP, Some(result.finished.as_seconds())),
+    ]);
+    samples.extend(
+        values.map(|(metric, value)| Sample::labelled(metric, vec![benchmark.into()], value)),
+    );
+    if !result.config.is_empty() {
+        samples.push(Sample::labelled(
+            &bench::CONFIG,
+            vec![benchmark.into(), result.config.clone().into()],
+            1.0,
+        ));
+    }
+}
