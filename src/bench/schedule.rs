@@ -16,7 +16,6 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
-    /// `Duration::MAX` for never.
     pub every: Duration,
     pub idle_for: Duration,
     /// Of the readings.
@@ -24,6 +23,9 @@ pub struct Timing {
 }
 
 impl Timing {
+    /// For `every`.
+    pub const NEVER: Duration = Duration::MAX;
+
     /// What was seen longer ago than this is unknown.
     pub fn stale_after(self) -> Duration {
         (3 * self.interval).max(Duration::from_secs(10))
@@ -151,6 +153,11 @@ impl Schedule {
         }
     }
 
+    /// What was seen no longer holds.
+    pub fn forget(&mut self) {
+        (self.load, self.occupancy) = (Evidence::NONE, Evidence::NONE);
+    }
+
     /// A reservation counts as use, so the wait for idleness starts when it ends.
     pub fn observe_reservation(&mut self, at: Duration) {
         self.occupancy.clear_since = self.occupancy.clear_since.map(|_| at);
@@ -178,7 +185,7 @@ impl Schedule {
     /// How long a run has been due, if it is.
     pub fn overdue(&self, now: Duration) -> Option<Duration> {
         now.checked_sub(self.due)
-            .filter(|_| self.timing.every != Duration::MAX)
+            .filter(|_| self.timing.every != Timing::NEVER)
     }
 
     pub fn is_backing_off(&self) -> bool {

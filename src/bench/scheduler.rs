@@ -9,7 +9,7 @@ use super::schedule::{Load, Schedule, Timing};
 use super::{Claim, GpuPool, Ledger, Skip, Stop, choose_peer, pool};
 use crate::model::catalogue::{bench, readings};
 use crate::model::{
-    BenchResult, Frame, Gpu, Metric, Moment, Record, Sample, Source, Uuid, Verdict,
+    BenchResult, DriverState, Frame, Gpu, Metric, Moment, Record, Sample, Source, Uuid, Verdict,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +61,13 @@ impl Scheduler {
     pub fn observe(&mut self, record: &Record, now: impl FnOnce() -> Moment) {
         match record {
             Record::Inventory(gpus) => self.take_stock(gpus, now()),
+            // A run would take a driver again that the operator has had released.
+            Record::Driver(DriverState::Down { .. }) => {
+                for state in self.states.values_mut() {
+                    state.schedule.forget();
+                    state.free_bytes = None;
+                }
+            }
             Record::Frame(frame) if frame.source == Source::Readings => {
                 if let Some(state) = frame.gpu.as_ref().and_then(|gpu| self.states.get_mut(gpu)) {
                     let at = frame.at.monotonic;

@@ -9,6 +9,7 @@ mod free;
 pub mod output;
 mod probe;
 mod reserve;
+mod schedule;
 mod serve;
 mod tune;
 

@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
 
 use super::flags::{self, DataDir, RunDir};
+use crate::bench::Claims;
 use crate::daemon::{self, Options};
 use crate::exposition::Names;
 use crate::history::Retention;
@@ -55,6 +56,8 @@ pub struct Args {
     #[arg(long = "retention.time", env = "GPUVITALS_RETENTION_TIME", value_parser = parse_duration)]
     #[arg(value_name = "DURATION")]
     retention_time: Option<Duration>,
+    #[command(flatten)]
+    bench: super::schedule::Flags,
     /// Show eight simulated GPUs, with a history that is thrown away
     #[arg(long, env = "GPUVITALS_DEMO", value_parser = BoolishValueParser::new())]
     demo: bool,
@@ -83,11 +86,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         })
     });
     let throwaway = throwaway.transpose()?;
+    let mut claims = args.run_dir.claims(&args.data_dir);
     let (data_dir, run_dir) = match &throwaway {
         // A real daemon may be using the host's run directory.
         Some(folder) => {
             let folder = folder.path().to_owned();
-            (folder.clone(), args.run_dir.run_dir.unwrap_or(folder))
+            let run_dir = args.run_dir.run_dir.unwrap_or_else(|| folder.clone());
+            claims = Claims::new([run_dir.clone()]);
+            (folder, run_dir)
         }
         None => (args.data_dir.path()?, args.run_dir.path(&args.data_dir)?),
     };
@@ -97,6 +103,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         push_address: args.push_address,
         push_token: push_token.transpose()?,
         probe: args.probe.options(args.gpus, args.interval),
+        bench: args.bench.options(args.interval, &data_dir, claims),
         metric_names: args.metric_names,
         data_dir,
         run_dir,

@@ -4,6 +4,7 @@
 //! has a thread or a process of its own.
 
 mod archive;
+mod benchmarks;
 mod demo;
 mod dispatch;
 
@@ -18,6 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::MissedTickBehavior;
 
 use crate::apps::Apps;
+use crate::bench::Timing;
 use crate::exposition::{Exposition, Names};
 use crate::history::Retention;
 use crate::model::{Clock, SystemClock};
@@ -26,6 +28,8 @@ use crate::probe::{self, Probe};
 use crate::web::push::Token;
 use crate::web::scrape::Sources;
 use crate::web::{self, Address, PushSocket, limits};
+use benchmarks::Benchmarks;
+pub use benchmarks::Options as BenchOptions;
 use dispatch::Dispatcher;
 
 pub struct Options {
@@ -33,6 +37,7 @@ pub struct Options {
     pub push_address: Address,
     pub push_token: Option<Token>,
     pub probe: probe::Options,
+    pub bench: BenchOptions,
     pub metric_names: Vec<Names>,
     pub data_dir: PathBuf,
     pub run_dir: PathBuf,
@@ -68,12 +73,19 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let apps = archive::resume_apps(dispatcher.clone(), data_dir, clock.clone());
     let apps = Arc::new(apps);
 
+    let mut bench = options.bench.clone();
+    if options.demo {
+        bench.timing.every = Timing::NEVER;
+    }
+    let benchmarks = Benchmarks::start(bench, dispatcher.sink(), apps.clone(), clock.clone());
+    let benchmarks = benchmarks.context("cannot start the benchmark scheduler")?;
     let start_probe = if options.demo {
+        benchmarks.simulate(&options.probe.selection.resolve(&probe::demo::gpus())?);
         Probe::demo
     } else {
         Probe::start
     };
-    let probe = start_probe(options.probe.clone(), dispatcher.sink());
+    let probe = start_probe(options.probe.clone(), benchmarks.tap());
     let probe = probe.context("cannot start the probe")?;
 
     serve_scrapes(web_listener, &options, &dispatcher, &apps, &clock)?;
@@ -103,7 +115,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     }
 
     // Nothing from here on yields to the listeners, so every push that was answered is saved.
-    drop((socket, probe));
+    drop((socket, benchmarks, probe));
     tick_apps();
     dispatcher.history.close()?;
     tracing::info!("saved the history and stopped");

@@ -140,6 +140,7 @@ pub fn command(home: &Path) -> Command {
         .env("GPUVITALS_PUSH_LISTEN_ADDRESS", "127.0.0.1:0")
         .env("GPUVITALS_DATA_DIR", home.join("data"))
         .env("GPUVITALS_RUN_DIR", home.join("run"))
+        .env("GPUVITALS_BENCH_EVERY", "off")
         .env("TMPDIR", home);
     command
 }

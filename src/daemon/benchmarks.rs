@@ -1,0 +1,247 @@
+//! Drives the benchmark scheduler: gives it the probe's records, the claims and the stored results,
+//! and carries out the examinations that it names.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crate::apps::{Apps, Push};
+use crate::bench::{
+    self, Appointment, Claims, Examination, Examiner, Scheduler, Settings, Stop, Timing,
+};
+use crate::history::Reader;
+use crate::model::{BenchResult, Clock, Gpu, Record, Sink, Verdict};
+
+/// How often to look for results that `gpuvitals bench` has stored.
+const READ_EVERY: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub timing: Timing,
+    pub settings: Settings,
+    pub claims: Claims,
+}
+
+/// Dropping it ends a run at once, and the scheduler.
+pub struct Benchmarks {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    scheduler: Mutex<Scheduler>,
+    shutdown: Arc<AtomicBool>,
+    sink: Sink,
+    apps: Arc<Apps>,
+    clock: Arc<dyn Clock>,
+}
+
+impl Benchmarks {
+    pub fn start(
+        options: Options,
+        sink: Sink,
+        apps: Arc<Apps>,
+        clock: Arc<dyn Clock>,
+    ) -> std::io::Result<Self> {
+        let shared = Arc::new(Shared {
+            scheduler: Mutex::new(Scheduler::new(options.timing)),
+            shutdown: Arc::default(),
+            sink,
+            apps,
+            clock,
+        });
+        if let Err(error) = options.claims.prepare() {
+            tracing::warn!("{error}");
+        }
+        // The first inventory must find the stored results, which say when each GPU is due.
+        let mut stored = Stored::default();
+        shared
+            .scheduler()
+            .learn(stored.news(&options.settings.data_dir));
+        let own = shared.clone();
+        let thread = thread::Builder::new()
+            .name("benchmarks".into())
+            .spawn(move || own.schedule(&options, stored))?;
+        Ok(Self {
+            shared,
+            thread: Some(thread),
+        })
+    }
+
+    /// The sink for the probe.
+    pub fn tap(&self) -> Sink {
+        let shared = self.shared.clone();
+        Arc::new(move |record| {
+            shared.scheduler().observe(&record, || shared.clock.now());
+            (shared.sink)(record);
+        })
+    }
+
+    /// Gives the demo's GPUs their results.
+    pub fn simulate(&self, gpus: &[Gpu]) {
+        let results = bench::demo::results(gpus, self.shared.clock.now().wall);
+        self.shared.store(&results);
+        self.shared.scheduler().learn(results);
+    }
+}
+
+impl Drop for Benchmarks {
+    fn drop(&mut self) {
+        self.shared.shutdown.store(true, Relaxed);
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Shared {
+    fn scheduler(&self) -> MutexGuard<'_, Scheduler> {
+        self.scheduler
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn schedule(&self, options: &Options, mut stored: Stored) {
+        let examiner = Mutex::new(Examiner::new(
+            options.settings.clone(),
+            options.claims.clone(),
+            self.shutdown.clone(),
+        ));
+        let (mut last_read, mut last_problem) = (self.clock.now(), None);
+        thread::scope(|scope| {
+            while !self.shutdown.load(Relaxed) {
+                let now = self.clock.now();
+                if now.since(last_read) >= READ_EVERY {
+                    last_read = now;
+                    let results = stored.news(&options.settings.data_dir);
+                    self.scheduler().learn(results);
+                }
+                // A stuck run keeps its claim until it is reaped, and that keeps others from starting.
+                if let Ok(mut idle) = examiner.try_lock() {
+                    idle.is_stuck();
+                }
+                let claims = options.claims.all().map_err(|error| error.to_string());
+                let problem = claims.as_ref().err();
+                if let Some(problem) =
+                    problem.filter(|&problem| Some(problem) != last_problem.as_ref())
+                {
+                    tracing::warn!("no benchmark will run: {problem}");
+                }
+                last_problem = problem.cloned();
+
+                let mut scheduler = self.scheduler();
+                let appointment = scheduler.next(now.monotonic, claims.as_deref().ok());
+                let frames = scheduler.frames(now, claims.as_deref().ok());
+                drop(scheduler);
+                frames
+                    .into_iter()
+                    .for_each(|frame| (self.sink)(Record::Frame(frame)));
+                if let Some(appointment) = appointment {
+                    let (examiner, waiting) = (&examiner, thread::current());
+                    scope.spawn(move || {
+                        self.examine(
+                            &mut examiner.lock().unwrap_or_else(PoisonError::into_inner),
+                            &appointment,
+                        );
+                        waiting.unpark();
+                    });
+                }
+                thread::park_timeout(options.timing.interval.min(Duration::from_secs(1)));
+            }
+        });
+    }
+
+    fn examine(&self, examiner: &mut Examiner, Appointment { gpu, peer }: &Appointment) {
+        let ledger = self.scheduler().ledger().clone();
+        let outcome = examiner.examine(&ledger, gpu, peer.as_ref(), &mut |_| {});
+        match &outcome {
+            Ok(examination) => {
+                self.store(&examination.results);
+                self.account(gpu, examination);
+                let mut findings = examination
+                    .results
+                    .iter()
+                    .filter(|result| result.verdict != Verdict::Healthy)
+                    .peekable();
+                if findings.peek().is_none() {
+                    tracing::info!(
+                        "GPU {} passed {} benchmarks",
+                        gpu.index,
+                        examination.results.len()
+                    );
+                }
+                for BenchResult {
+                    verdict,
+                    benchmark,
+                    reason,
+                    ..
+                } in findings
+                {
+                    tracing::warn!(
+                        "GPU {} is {} in {benchmark}: {reason}",
+                        gpu.index,
+                        verdict.as_str()
+                    );
+                }
+            }
+            Err(Stop::Skipped(skip)) => tracing::info!(
+                reason = skip.label(),
+                "the benchmarks of GPU {} gave way",
+                gpu.index
+            ),
+            Err(failure) => tracing::warn!("the benchmarks of GPU {} failed: {failure}", gpu.index),
+        }
+        self.scheduler().finish(
+            self.clock.now().monotonic,
+            outcome.map(|examination| examination.results),
+        );
+    }
+
+    fn store(&self, results: &[BenchResult]) {
+        for result in results {
+            (self.sink)(Record::Benchmark(Box::new(result.clone())));
+        }
+    }
+
+    /// Counts an examination's own use of the GPU like any application's.
+    fn account(&self, gpu: &Gpu, examination: &Examination) {
+        let push = serde_json::json!({
+            "app": "gpuvitals-bench",
+            "run": self.clock.now().wall.0.to_string(),
+            "sequence": 0,
+            "gpu": gpu.uuid,
+            "final": true,
+            "gpu_statistics": examination.statistics,
+        });
+        if let Err(refusal) =
+            Push::from_json(push.to_string().as_bytes()).and_then(|push| self.apps.accept(&push))
+        {
+            tracing::warn!("the benchmarks' own statistics were not counted: {refusal}");
+        }
+    }
+}
+
+/// A place in the history's benchmark results.
+#[derive(Default)]
+struct Stored {
+    reader: Option<Reader>,
+    after: i64,
+}
+
+impl Stored {
+    /// The history reports its own failures; the results are read once it has recovered.
+    fn news(&mut self, data_dir: &Path) -> Vec<BenchResult> {
+        let reader = self.reader.take().or_else(|| Reader::open(data_dir).ok());
+        let Some(Ok((results, after))) = reader
+            .as_ref()
+            .map(|reader| reader.benchmark_results(self.after))
+        else {
+            return Vec::new();
+        };
+        *self = Self { reader, after };
+        results
+    }
+}
