@@ -9,6 +9,7 @@ use crate::model::parse_duration;
 use crate::tune::TuningStrategy;
 
 #[derive(clap::Args, Debug)]
+#[group(id = "bench")]
 pub struct Flags {
     /// Time between benchmark runs on each GPU, or off
     #[arg(long = "bench.every", env = "GPUVITALS_BENCH_EVERY", value_parser = period)]
