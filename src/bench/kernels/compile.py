@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compiles the kernels to the PTX that the binary embeds, and checks that it assembles cleanly.
 
-Needs no GPU. docs/benchmarks.md says how to install the two compilers.
+Needs no GPU, only `pip install --no-deps --target TOOLS --requirement compilers.txt`.
 """
 
 import argparse

@@ -1,0 +1,52 @@
+"""Prints, as JSON, PyTorch's rates on the first visible GPU, and with --hold keeps it busy."""
+
+import json
+import statistics
+import sys
+from collections.abc import Callable
+
+import torch
+
+
+def seconds(work: Callable[[], object], repeats: int) -> float:
+    """The median of five samples of device time, after one that warms up."""
+    samples = []
+    for _ in range(6):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        work()
+        start.record()
+        for _ in range(repeats):
+            work()
+        end.record()
+        end.synchronize()
+        samples.append(float(start.elapsed_time(end)) / 1e3 / repeats)
+    return statistics.median(samples[1:])
+
+
+def product(kind: torch.dtype, size: int, repeats: int) -> float:
+    a, b = (torch.randn(size, size, device="cuda", dtype=kind) for _ in range(2))
+    return 2 * size**3 / seconds(lambda: a @ b, repeats)
+
+
+def rates() -> dict[str, float]:
+    a, b, c = (torch.rand(160 << 20, device="cuda") for _ in range(3))
+    pinned = torch.rand(16 << 20).pin_memory()
+    part = a[: len(pinned)]
+    size, moved = int(a.nbytes), int(pinned.nbytes)
+    return {
+        "memory_copy": 2 * size / seconds(lambda: a.copy_(b), 24),
+        "memory_triad": 3 * size / seconds(lambda: torch.add(b, c, alpha=6, out=a), 16),
+        "memory_read": size / seconds(a.sum, 48),
+        "host_to_device": moved / seconds(lambda: part.copy_(pinned, non_blocking=True), 8),
+        "device_to_host": moved / seconds(lambda: pinned.copy_(part, non_blocking=True), 8),
+        "tensor": product(torch.bfloat16, 8192, 7),
+        "fp32": product(torch.float32, 8192, 1),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(rates()), flush=True)
+    if "--hold" in sys.argv:
+        source = torch.rand(256 << 20, device="cuda")
+        while True:
+            seconds(source.sum, 200)
