@@ -1,19 +1,35 @@
-//! Simulated annealing.
+//! Simulated annealing: a walk between neighbouring rows that accepts worse ones while it is hot.
 
 use rand::prelude::*;
 
-use super::trials::Trials;
+use super::trials::{Trial, Trials};
 
-pub fn search(trials: &mut Trials, mut temperature: f64, cooling_rate: f64) -> Option<()> {
-    trials.sample_until(1)?;
-    let mut current = trials.ranking()[0];
+/// The walk starts from the best of this many random rows.
+const SCOUTS: usize = 16;
+
+/// At temperature 1, a step that raises the logarithm of the cost by this is taken once in e times.
+const TOLERANCE: f64 = 0.1;
+
+/// After this many steps without a new best, the temperature returns to where it began.
+const PATIENCE: usize = 25;
+
+pub fn search(trials: &mut Trials, initial_temperature: f64, cooling_rate: f64) -> Option<()> {
+    trials.sample_until((trials.budget / 3).clamp(1, SCOUTS))?;
+    let mut current = trials.history().iter().copied().min_by(Trial::by_cost)?;
+    let (mut best, mut temperature, mut fruitless) = (current.cost, initial_temperature, 0);
     loop {
         let row = trials.untried_near(trials.space.levels(current.row))?;
         let next = trials.evaluate(row)?;
-        let chance = (current.cost / next.cost).powf(10.0 / temperature);
+        let chance = (-(next.cost / current.cost).ln() / (TOLERANCE * temperature)).exp();
         if next.cost <= current.cost || trials.rng.random::<f64>() < chance {
             current = next;
         }
         temperature *= cooling_rate;
+        fruitless += 1;
+        if next.cost < best {
+            (best, fruitless) = (next.cost, 0);
+        } else if fruitless == PATIENCE {
+            (temperature, fruitless) = (initial_temperature, 0);
+        }
     }
 }

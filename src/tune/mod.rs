@@ -22,6 +22,7 @@
 mod annealing;
 mod bayesian;
 mod genetic;
+mod process;
 mod search;
 mod space;
 mod strategy;

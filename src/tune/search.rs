@@ -40,7 +40,7 @@ pub struct Best {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
-    /// `None` if every evaluation failed.
+    /// `None` if every evaluation failed, or every leader did when it was measured again.
     pub best: Option<Best>,
     /// Each evaluated row once, in order.
     pub trace: Vec<usize>,

@@ -45,6 +45,8 @@ pub(super) struct Parameter {
 #[derive(Clone, Debug)]
 pub struct Space {
     pub(super) parameters: Vec<Parameter>,
+    /// The parameters that have more than one value.
+    pub(super) varying: Vec<usize>,
     /// The levels of every row, one row after another.
     levels: Vec<Level>,
     rows: HashMap<Box<[Level]>, usize>,
@@ -95,6 +97,7 @@ impl Space {
         }
         let mut space = Self {
             parameters: Vec::new(),
+            varying: Vec::new(),
             levels: vec![0; rows.len() * names.len()],
             rows: HashMap::with_capacity(rows.len()),
         };
@@ -110,6 +113,9 @@ impl Space {
                     space.levels[row * names.len() + column] = values.len() as Level;
                 }
                 values.push(same[0].1.clone());
+            }
+            if values.len() > 1 {
+                space.varying.push(column);
             }
             let name = name.into();
             space.parameters.push(Parameter { name, values });
@@ -161,6 +167,27 @@ impl Space {
     pub(super) fn row(&self, levels: &[Level]) -> Option<usize> {
         self.rows.get(levels).copied()
     }
+
+    /// The rows that differ from this one in one parameter, by at most 16 levels.
+    pub(super) fn neighbours(&self, row: usize) -> Vec<usize> {
+        let mut levels = self.levels(row).to_vec();
+        let mut neighbours = Vec::new();
+        for &column in &self.varying {
+            let (own, count) = (levels[column], self.parameters[column].values.len());
+            for level in own.saturating_sub(16)..(own + 17).min(count as Level) {
+                levels[column] = level;
+                neighbours.extend(self.row(&levels).filter(|_| level != own));
+            }
+            levels[column] = own;
+        }
+        neighbours
+    }
+
+    /// How many of a row's values are uneven.
+    pub(super) fn unevenness(&self, row: usize) -> usize {
+        let values = self.configuration(row);
+        values.filter(|(_, value)| value.is_uneven()).count()
+    }
 }
 
 impl Value {
@@ -169,6 +196,11 @@ impl Value {
             Self::Number(number) if number as i64 as f64 == number => Some(number as i64),
             _ => None,
         }
+    }
+
+    /// A count that is not a power of two, and so fits warps, cache lines and most sizes less well.
+    pub(super) fn is_uneven(&self) -> bool {
+        self.integer().is_some_and(|n| n > 0 && n.count_ones() > 1)
     }
 
     fn order(&self, other: &Self) -> Ordering {

@@ -19,7 +19,7 @@ pub enum TuningStrategy {
         population: Option<usize>,
         generations: Option<usize>,
     },
-    /// `initial_samples` random rows, then those that a Gaussian process expects most of.
+    /// `initial_samples` scattered rows, then those that a Gaussian process expects most of.
     Bayesian { initial_samples: Option<usize> },
     /// A walk that accepts worse rows while it is hot, and cools by `cooling_rate` each step.
     SimulatedAnnealing { temperature: f64, cooling_rate: f64 },

@@ -1,15 +1,27 @@
 //! What a search has tried. Every strategy evaluates through here, so none can repeat a row, leave
 //! the space or pass the budget.
 
+use std::cmp::Ordering;
+
 use rand::prelude::*;
 
-use super::space::{Level, Space};
+use super::space::{Level, Space, Value};
+
+/// A mutation tries this often with one changed parameter, then with two, up to `MAX_CHANGES`.
+const ATTEMPTS: usize = 5;
+const MAX_CHANGES: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Trial {
     pub row: usize,
     /// Infinite if the row failed.
     pub cost: f64,
+}
+
+impl Trial {
+    pub fn by_cost(&self, other: &Self) -> Ordering {
+        self.cost.total_cmp(&other.cost)
+    }
 }
 
 pub struct Trials<'a> {
@@ -54,7 +66,7 @@ impl<'a> Trials<'a> {
     /// The trials from the cheapest to the failed.
     pub fn ranking(&self) -> Vec<Trial> {
         let mut ranking = self.history.clone();
-        ranking.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        ranking.sort_by(Trial::by_cost);
         ranking
     }
 
@@ -92,14 +104,28 @@ impl<'a> Trials<'a> {
         Some(())
     }
 
-    /// An untried row that differs little from `levels`, or else any untried row.
+    /// An untried row that differs little from `levels`. Of two, the one with more powers of two.
     pub fn untried_near(&mut self, levels: &[Level]) -> Option<usize> {
-        for attempt in 0..200 {
-            let mut changed = levels.to_vec();
-            for _ in 0..=attempt / 50 {
-                let column = self.rng.random_range(0..levels.len().max(1));
-                let count = self.space.parameters.get(column)?.values.len();
-                changed[column] = self.rng.random_range(0..count as Level);
+        let rows = [self.mutate(levels)?, self.mutate(levels)?];
+        rows.into_iter()
+            .min_by_key(|&row| self.space.unevenness(row))
+    }
+
+    /// Changes ever more parameters until that gives an untried row, and at last takes any.
+    fn mutate(&mut self, levels: &[Level]) -> Option<usize> {
+        let mut changed = levels.to_vec();
+        for attempt in 0..ATTEMPTS * MAX_CHANGES {
+            changed.copy_from_slice(levels);
+            for _ in 0..=attempt / ATTEMPTS {
+                let column = *self.space.varying.choose(&mut self.rng)?;
+                let values = &self.space.parameters[column].values;
+                let level = levels[column];
+                let ordered = matches!(values[level as usize], Value::Number(_));
+                changed[column] = match self.rng.random_range(0..4) {
+                    0 if ordered => level.saturating_sub(1),
+                    1 if ordered => level + 1,
+                    _ => self.rng.random_range(0..values.len() as Level),
+                };
             }
             if let Some(row) = self.space.row(&changed).filter(|&row| !self.tried(row)) {
                 return Some(row);
