@@ -8,6 +8,7 @@ pub mod flags;
 mod free;
 pub mod output;
 mod probe;
+pub mod recording;
 mod reserve;
 mod schedule;
 mod serve;
