@@ -17,13 +17,6 @@ const METHOD_REVISION: u32 = 1;
 #[serde(rename_all = "snake_case")]
 pub enum Benchmark {
     ContextStart,
-    MemoryCopy,
-    MemoryTriad,
-    MemoryRead,
-    Fp32,
-    Fp64,
-    TensorMma,
-    TensorWgmma,
     HostToDevice,
     DeviceToHost,
     PeerCopy,
@@ -31,6 +24,13 @@ pub enum Benchmark {
     Allocate,
     Free,
     Memset,
+    MemoryCopy,
+    MemoryTriad,
+    MemoryRead,
+    Fp32,
+    Fp64,
+    TensorMma,
+    TensorWgmma,
 }
 
 /// One file of kernels.
@@ -54,16 +54,9 @@ impl Module {
 }
 
 impl Benchmark {
-    /// In the order of a run.
+    /// In the order of a run: what draws most power comes last, since the clocks recover slowly.
     pub const ALL: [Self; 15] = [
         Self::ContextStart,
-        Self::MemoryCopy,
-        Self::MemoryTriad,
-        Self::MemoryRead,
-        Self::Fp32,
-        Self::Fp64,
-        Self::TensorMma,
-        Self::TensorWgmma,
         Self::HostToDevice,
         Self::DeviceToHost,
         Self::PeerCopy,
@@ -71,6 +64,13 @@ impl Benchmark {
         Self::Allocate,
         Self::Free,
         Self::Memset,
+        Self::MemoryCopy,
+        Self::MemoryTriad,
+        Self::MemoryRead,
+        Self::Fp32,
+        Self::Fp64,
+        Self::TensorMma,
+        Self::TensorWgmma,
     ];
 
     fn row(self) -> (&'static str, &'static Metric, Module) {
@@ -123,6 +123,10 @@ impl Benchmark {
             self,
             Self::MemoryCopy | Self::MemoryTriad | Self::MemoryRead
         )
+    }
+
+    pub fn is_tensor(self) -> bool {
+        matches!(self, Self::TensorMma | Self::TensorWgmma)
     }
 
     /// A result that says no more than what was measured on which GPU.

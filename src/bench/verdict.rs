@@ -63,7 +63,8 @@ fn gaps(benchmark: Benchmark, result: &BenchResult, references: References) -> V
     let Some(value) = result.value.filter(|_| !benchmark.is_latency()) else {
         return Vec::new();
     };
-    let capped = if throttled(result, &["sw_power_cap"]) {
+    // NVML names the cap a second late, and tensor cores reach it at once.
+    let capped = if benchmark.is_tensor() || throttled(result, &["sw_power_cap"]) {
         POWER_CAP_ALLOWANCE
     } else {
         0.0
@@ -300,13 +301,10 @@ mod tests {
             result.conditions.throttle_reasons = vec!["sw_power_cap".into()]
         };
         assert_eq!(
-            twice(TensorMma, [90.0; 2], SIBLINGS, capped).verdict,
+            twice(Fp32, [90.0; 2], SIBLINGS, capped).verdict,
             Verdict::Healthy
         );
-        assert_eq!(
-            twice(TensorMma, [90.0; 2], OWN, capped).verdict,
-            Verdict::Slow
-        );
+        assert_eq!(twice(Fp32, [90.0; 2], OWN, capped).verdict, Verdict::Slow);
     }
 
     #[test]

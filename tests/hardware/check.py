@@ -114,10 +114,12 @@ class Check:
                 yield name, f"{value:.3g} s", "healthy", True
                 continue
             spread = (max(values) - min(values)) / value
+            # Whatever else the host does shows in copies to and from it.
+            most = 0.2 if "host" in name else 0.02
             yield f"{name}: {result['config']}", f"gain {result['tuning_gain']:.2f}x", "healthy", True
-            yield f"{name}: spread of {TUNED_RUNS} runs", f"{spread:.2%}", "under 2%", spread < 0.02
+            yield f"{name}: spread of {TUNED_RUNS} runs", f"{spread:.2%}", f"under {most:.0%}", spread < most
             if theirs := pytorch.get("tensor" if name == tensor else name):
-                yield name, f"{value:.4g}", f"PyTorch {theirs:.4g}, less 1% for noise", value >= 0.99 * theirs
+                yield name, f"{value:.4g}", f"PyTorch {theirs:.4g}", value >= theirs * (1 - most if "host" in name else 1)
             if result["peak"]:
                 share = statistics.median(run[name]["value"] / run[name]["peak"] for run in runs)
                 least = 0.95 if name == "fp32" else 0.5

@@ -3,15 +3,19 @@
 import json
 import statistics
 import sys
+import time
 from collections.abc import Callable
 
 import torch
 
 
 def seconds(work: Callable[[], object], repeats: int) -> float:
-    """The median of five samples of device time, after one that warms up."""
+    """The median of five samples of device time, from rest, as gpuvitals takes them."""
+    work()
+    torch.cuda.synchronize()
+    time.sleep(1)
     samples = []
-    for _ in range(6):
+    for _ in range(5):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         work()
         start.record()
@@ -20,7 +24,7 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
         end.record()
         end.synchronize()
         samples.append(float(start.elapsed_time(end)) / 1e3 / repeats)
-    return statistics.median(samples[1:])
+    return statistics.median(samples)
 
 
 def product(kind: torch.dtype, size: int, repeats: int) -> float:
@@ -49,4 +53,4 @@ if __name__ == "__main__":
     if "--hold" in sys.argv:
         source = torch.rand(256 << 20, device="cuda")
         while True:
-            seconds(source.sum, 200)
+            source.sum()

@@ -124,8 +124,7 @@ pub fn sample(
         let outputs = (threads * work.outputs).wrapping_mul(timing.repetitions);
         let wrong = outputs.wrapping_sub(device.take_tally()?);
         if wrong != 0 {
-            let tensor = matches!(benchmark, Benchmark::TensorMma | Benchmark::TensorWgmma);
-            let fault = if tensor && wrong > outputs / 2 {
+            let fault = if benchmark.is_tensor() && wrong > outputs / 2 {
                 Fault::Garbled
             } else {
                 Fault::Wrong

@@ -1,6 +1,7 @@
 //! One benchmark from start to end: warm up, search unless the best configuration is known, measure.
 
 use std::collections::BTreeMap;
+use std::thread::sleep;
 use std::time::Duration;
 
 use super::device::Device;
@@ -12,8 +13,12 @@ use crate::child::Parent;
 use crate::model::{Clock, Conditions, SystemClock};
 use crate::tune::{Budget, Search, Space, TuningStrategy};
 
-/// Device time for the clocks to rise from idle, before the run's first rate.
+/// Device time to wake the link before the first transfer, and the clocks before the first kernel.
 const WARM_UP_SECONDS: f64 = 0.1;
+/// Under lasting load a card's power control hunts: an H100's tensor rate swings by 15% within
+/// seconds. A short burst from rest repeats, so that is what is measured.
+const REST_AFTER_SEARCH: Duration = Duration::from_millis(800);
+const REST_BEFORE_TENSOR: Duration = Duration::from_millis(300);
 const TRIAL_SECONDS: f64 = 0.004;
 const SAMPLE_SECONDS: f64 = 0.01;
 /// A result is the median of this many.
@@ -70,7 +75,8 @@ impl Config<'_> {
 pub struct Lab<'a> {
     device: Device,
     rounds: compute::Rounds,
-    warm: bool,
+    /// Whether the last rate was a transfer's.
+    warm: Option<bool>,
     watch: &'a Watch,
     parent: &'a Parent,
     strategy: &'a TuningStrategy,
@@ -86,7 +92,7 @@ impl<'a> Lab<'a> {
         Self {
             device,
             rounds: compute::Rounds::new(),
-            warm: false,
+            warm: None,
             watch,
             parent,
             strategy,
@@ -149,11 +155,8 @@ impl<'a> Lab<'a> {
             .config
             .as_deref()
             .and_then(|config| plan.space.find(config));
-        let warm_up = if std::mem::replace(&mut self.warm, true) {
-            TRIAL_SECONDS
-        } else {
-            WARM_UP_SECONDS
-        };
+        let cold = self.warm.replace(benchmark.is_transfer()) != Some(benchmark.is_transfer());
+        let warm_up = if cold { WARM_UP_SECONDS } else { TRIAL_SECONDS };
         self.sample(
             benchmark,
             plan.config(known.unwrap_or(plan.untuned)),
@@ -164,6 +167,11 @@ impl<'a> Lab<'a> {
             None => plan.config(self.search(benchmark, &plan)?),
         };
         measurement.config = best.describe();
+        if known.is_none() && !benchmark.is_transfer() {
+            sleep(REST_AFTER_SEARCH);
+        } else if benchmark.is_tensor() {
+            sleep(REST_BEFORE_TENSOR);
+        }
         // The search's own figure for the winner would be a lucky draw, so it is measured afresh.
         let value = self.median_of(measurement, |lab| {
             lab.sample(benchmark, best, SAMPLE_SECONDS)
