@@ -113,9 +113,7 @@ impl LoadMonitor {
         };
         match self.driver {
             None => false,
-            Some(DriverState::Up) => {
-                !self.inventory.is_empty() && self.inventory.iter().all(answered)
-            }
+            Some(DriverState::Up) => self.inventory.iter().all(answered),
             Some(DriverState::Down { .. }) => true,
         }
     }

@@ -1,13 +1,26 @@
 //! The daemon, through its ports, its signals and its log.
 
 mod clients;
+mod driver;
 mod life;
+mod page;
+mod prometheus;
 mod push;
 mod reference;
 
 use serde_json::Value;
 
 use crate::support::daemon::{self, Daemon};
+
+use crate::support::nvml::Nvml;
+
+/// A daemon that reads this simulated host ten times a second.
+fn watch(host: &Nvml, flags: &[&str]) -> Daemon {
+    Daemon::start_with(|command| {
+        let command = host.apply(command).env("NODE_NAME", "node-1");
+        command.env("GPUVITALS_INTERVAL", "100ms").args(flags)
+    })
+}
 
 /// The one line with which `serve` refuses these flags.
 #[track_caller]
