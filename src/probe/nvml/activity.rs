@@ -1,6 +1,7 @@
 //! GPM activity, of the board and of its MIG instances.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enums::gpm::GpmMetricId::{self, *};
@@ -14,6 +15,8 @@ use crate::model::{Labels, Metric, Unit};
 use crate::probe::Failure;
 
 const MOST_INSTANCES: u32 = 64;
+/// Asking for the MIG mode costs more than all the clocks and temperatures.
+const MODE_LIFETIME: Duration = Duration::from_secs(4);
 
 /// Each value with its metric for the board, and for an instance.
 static METRICS: [(GpmMetricId, &Metric, Option<&Metric>); 10] = [
@@ -33,6 +36,8 @@ static METRICS: [(GpmMetricId, &Metric, Option<&Metric>); 10] = [
 #[derive(Default)]
 pub struct Activity<'a> {
     supported: bool,
+    /// The MIG mode, and when it was asked for.
+    partitioned: Option<(Instant, bool)>,
     board: Option<GpmSample<'a>>,
     /// By the instance's labels: its id alone is reused by another instance after a repartition.
     instances: HashMap<Labels, GpmSample<'a>>,
@@ -51,7 +56,12 @@ impl<'a> Activity<'a> {
     /// Lists the instances afresh, since handles die or change hands with a repartition.
     pub fn of_instances(&mut self, device: &Device<'a>, sheet: &mut Sheet) {
         let mut before = std::mem::take(&mut self.instances);
-        let enabled = is_partitioned(device);
+        let enabled = match self.partitioned {
+            Some((asked, on)) if asked.elapsed() < MODE_LIFETIME => Ok(on),
+            _ => {
+                is_partitioned(device).inspect(|&on| self.partitioned = Some((Instant::now(), on)))
+            }
+        };
         sheet.put(&MIG_ENABLED, PLAIN.of(enabled));
         if enabled != Ok(true) {
             return;

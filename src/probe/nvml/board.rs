@@ -119,12 +119,18 @@ pub fn temperature(device: &Device, sheet: &mut Sheet) {
 
 pub fn power(device: &Device, sheet: &mut Sheet) {
     sheet.put(&POWER, MILLI.of(device.power_usage()));
+}
+
+/// A group of its own, because it alone takes milliseconds.
+pub fn energy(device: &Device, sheet: &mut Sheet) {
     sheet.put(&ENERGY, MILLI.of(device.total_energy_consumption()));
 }
 
 pub fn clocks(device: &Device, sheet: &mut Sheet) {
     sheet.put(&SM_CLOCK, MEGA.of(device.clock_info(Clock::SM)));
     sheet.put(&MEMORY_CLOCK, MEGA.of(device.clock_info(Clock::Memory)));
+    sheet.put(&GRAPHICS_CLOCK, MEGA.of(device.clock_info(Clock::Graphics)));
+    sheet.put(&VIDEO_CLOCK, MEGA.of(device.clock_info(Clock::Video)));
     let state = match device.performance_state() {
         Ok(PerformanceState::Unknown) => Err(Failure::Unsupported),
         state => PLAIN.of(state.map(|state| state.as_c())),
@@ -145,8 +151,6 @@ pub fn clocks(device: &Device, sheet: &mut Sheet) {
 
 /// What changes all the time, but is not worth a call each tick.
 pub fn sensors(device: &Device, sheet: &mut Sheet) {
-    sheet.put(&GRAPHICS_CLOCK, MEGA.of(device.clock_info(Clock::Graphics)));
-    sheet.put(&VIDEO_CLOCK, MEGA.of(device.clock_info(Clock::Video)));
     sheet.put(&TEMPERATURE_MARGIN, raw::temperature_margin(device));
     let watts = |scope| nonzero(MILLI.of(raw::field(device, NVML_FI_DEV_POWER_AVERAGE, scope)));
     sheet.put(&MEMORY_POWER, watts(NVML_POWER_SCOPE_MEMORY));

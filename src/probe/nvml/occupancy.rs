@@ -2,9 +2,9 @@
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
-use nvml_wrapper::enums::device::UsedGpuMemory;
 
 use super::activity::{instances, is_partitioned};
+use super::raw::{self, Kind};
 use super::sheet::{Sheet, either};
 use crate::model::{Occupancy, Process};
 use crate::probe::Failure;
@@ -35,21 +35,11 @@ pub fn read(device: &Device, sheet: &mut Sheet) -> Occupancy {
 }
 
 fn processes(device: &Device) -> Result<Vec<Process>, Failure> {
-    let mut all = device.running_compute_processes()?;
-    for more in [
-        device.running_graphics_processes(),
-        device.mps_running_compute_processes(),
-    ] {
-        let mut more = either(more.map_err(Failure::from), || Ok(Vec::new()))?;
+    let mut all = raw::processes(device, Kind::Compute)?;
+    for kind in [Kind::Graphics, Kind::Mps] {
+        let mut more = either(raw::processes(device, kind), || Ok(Vec::new()))?;
         more.retain(|process| all.iter().all(|other| other.pid != process.pid));
         all.append(&mut more);
     }
-    let process = all.into_iter().map(|process| Process {
-        pid: process.pid,
-        memory_bytes: match process.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) => Some(bytes),
-            UsedGpuMemory::Unavailable => None,
-        },
-    });
-    Ok(process.collect())
+    Ok(all)
 }

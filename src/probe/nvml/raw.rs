@@ -4,10 +4,11 @@
 use std::mem::{size_of, zeroed};
 
 use nvml_wrapper::Device;
-use nvml_wrapper::error::{nvml_sym, nvml_try};
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::*;
 
 use super::sheet::Reading;
+use crate::model::Process;
 use crate::probe::Failure;
 
 /// Calls a function of a device, whose further arguments point to what it fills in. The library's
@@ -82,6 +83,53 @@ fn number(field: &nvmlFieldValue_t) -> Reading {
             _ => return Err(Failure::Implausible),
         })
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Compute,
+    Graphics,
+    Mps,
+}
+
+/// The wrapper first asks how many there are, which costs as much as the list itself.
+pub fn processes(device: &Device, kind: Kind) -> Result<Vec<Process>, Failure> {
+    let list = |room: usize| -> Result<_, NvmlError> {
+        let mut found = vec![blank!(nvmlProcessInfo_t); room];
+        let (mut count, start) = (room as u32, found.as_mut_ptr());
+        match kind {
+            Kind::Compute => call!(
+                device,
+                nvmlDeviceGetComputeRunningProcesses_v3,
+                &mut count,
+                start
+            ),
+            Kind::Graphics => call!(
+                device,
+                nvmlDeviceGetGraphicsRunningProcesses_v3,
+                &mut count,
+                start
+            ),
+            Kind::Mps => call!(
+                device,
+                nvmlDeviceGetMPSComputeRunningProcesses_v3,
+                &mut count,
+                start
+            ),
+        }
+        found.truncate(count as usize);
+        Ok(found)
+    };
+    let found = match list(32) {
+        Err(NvmlError::InsufficientSize(_)) => list(4096)?,
+        found => found?,
+    };
+    let process = |found: nvmlProcessInfo_t| Process {
+        pid: found.pid,
+        // All ones stand for a size that the driver does not know, as under WSL.
+        memory_bytes: Some(found.usedGpuMemory).filter(|&bytes| bytes != u64::MAX),
+    };
+    Ok(found.into_iter().map(process).collect())
 }
 
 /// For drivers before 510, whose `used` includes what is reserved.

@@ -262,6 +262,7 @@ impl<'a> Reader<'a> {
             Group::Memory => board::memory(device, sheet),
             Group::Temperature => board::temperature(device, sheet),
             Group::Power => board::power(device, sheet),
+            Group::Energy => board::energy(device, sheet),
             Group::Clocks => board::clocks(device, sheet),
             Group::Activity => self.activity.of_board(device, sheet),
             Group::Mig => self.activity.of_instances(device, sheet),

@@ -93,7 +93,7 @@ fn each_missing_reading_has_its_cause_and_remedy() {
     let report = doctor(&host, &[]);
     assert!(!report.passed);
     assert_eq!(
-        report.find("power", "failing").readings,
+        report.find("energy", "failing").readings,
         ["gpu_energy_joules_total"]
     );
     assert_eq!(
