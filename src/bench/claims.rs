@@ -198,11 +198,18 @@ impl Claims {
 
 /// Like /tmp: anybody adds files, and removes only their own.
 fn create_shared(folder: &Path) -> io::Result<()> {
-    if !folder.is_dir() {
+    let create = |folder: &Path, mode| {
+        if folder.is_dir() {
+            return Ok(());
+        }
         fs::create_dir_all(folder)?;
-        fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
-    }
-    Ok(())
+        // A umask would have narrowed a mode given at creation.
+        fs::set_permissions(folder, Permissions::from_mode(mode))
+    };
+    folder
+        .parent()
+        .map_or(Ok(()), |run_dir| create(run_dir, 0o755))?;
+    create(folder, 0o1777)
 }
 
 fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {

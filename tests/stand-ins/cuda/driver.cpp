@@ -3,6 +3,13 @@
 //
 // $CUDA_STAND_IN is a folder. Each line of its file `cards` is a GPU:
 //     UUID MAJOR MINOR SPEED FAULT
+// SPEED scales its kernels' rates. FAULT is one of:
+//     none
+//     corrupt    kernels, copies and memsets get a few values wrong
+//     idle       launches succeed and do nothing
+//     no_tensor  so do those of the tensor kernels alone
+//     hang, crash, error   what the first wait for the GPU does
+//     no_peers   it cannot reach other GPUs
 // The stand-in appends the name of each kernel that it runs to the file `launched`.
 #include <sys/mman.h>
 #include <unistd.h>
@@ -176,7 +183,7 @@ Result cuLaunchKernel(Function* function, u32 blocks, u32, u32, u32 threads, u32
   if (launched.insert(name).second) std::ofstream(in_folder("launched"), std::ios::app) << name << "\n";
   const bool corrupt = current->fault == "corrupt";
   work = {}, miscalculation = corrupt, shared_memory = 0;
-  if (current->fault != "idle") kernel.run(blocks, threads, arguments);
+  if (current->fault != "idle" && !(current->fault == "no_tensor" && kernel.team)) kernel.run(blocks, threads, arguments);
   if (corrupt && work.bytes > 0) **static_cast<u32**>(arguments[0]) ^= 1u << 31;
   const double clocks = (work.fp32 / 128 + work.fp64 / 64 + work.tensor / 2048) / MULTIPROCESSORS;
   now += LAUNCH_SECONDS + (work.bytes / MEMORY_RATE + clocks / HERTZ) / efficiency(name, blocks, threads) / current->speed;
