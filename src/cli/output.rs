@@ -78,7 +78,7 @@ impl Cell {
         value.map_or(Self::Empty, |value| Self::Number(value, unit))
     }
 
-    fn exact(self) -> String {
+    pub fn exact(self) -> String {
         match self {
             // A spreadsheet would run such text as a formula.
             Self::Text(text)
