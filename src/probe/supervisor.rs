@@ -68,7 +68,7 @@ pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
         scout: None,
         stuck: Vec::new(),
         restart: Backoff::new(STEP, Duration::from_secs(5)),
-        scouting: Backoff::new(Duration::from_secs(3), Duration::from_secs(300)),
+        scouting: Backoff::new(Duration::from_secs(3), Duration::from_secs(120)),
         released: false,
         refused: false,
         was_admitted: false,

@@ -9,7 +9,7 @@ use super::host::Host;
 use super::kernel_log::KernelLog;
 use super::protocol::{Gap, Message, News, Report, Request};
 use super::roster::Roster;
-use super::tracker::merge;
+use super::state::merge;
 use super::{Card, Failure, Group, Options};
 use crate::child::{self, Child, Heard};
 use crate::model::catalogue::readings::XID_ERRORS;

@@ -1,22 +1,21 @@
 //! Turns the messages of successive probe children into records, and keeps what must outlive a
 //! child: the inventory and the counts. It reads no clock; callers pass the time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::kernel_log::Logged;
-use super::protocol::{Message, News, Report};
+use super::protocol::{Message, News};
 use super::roster::Roster;
+use super::state::{Reads, State, patience};
 use super::survey::{HUNG, trouble};
-use super::xid::{self, Witness, Xids};
-use super::{Failure, Group, Options};
+use super::xid::{self, Witness};
+use super::{Group, Options};
 use crate::model::catalogue::readings::*;
 use crate::model::{DriverState, Event, Frame, Gpu, Moment, Record, Sample, Sink, Source, Uuid};
 
 /// How long the inventory waits for a GPU that has not said who it is.
 const ROLL_CALL: Duration = Duration::from_secs(4);
-/// The most XIDs of one GPU that are logged and stored a minute. All are counted.
-const EVENTS_A_MINUTE: u32 = 60;
 
 pub struct Tracker {
     options: Options,
@@ -29,25 +28,8 @@ pub struct Tracker {
     forget: bool,
     missing: Vec<String>,
     gpus: HashMap<Uuid, State>,
-    reads: BTreeMap<Group, (u64, Duration)>,
+    reads: Reads,
     crashes: u64,
-}
-
-#[derive(Default)]
-struct State {
-    /// When it last gave readings, or else when it was first listed.
-    heard: Moment,
-    down: bool,
-    /// Whether it has given readings to the present child.
-    has_answered: bool,
-    /// The latest values of each group, with the time of the read.
-    groups: BTreeMap<Group, (Moment, Vec<Sample>)>,
-    xids: Xids,
-    /// The start of this minute, and the XIDs in it.
-    events: (Moment, u32),
-    failures: BTreeMap<(Group, &'static str), u64>,
-    /// Whether the counts have changed since they were last sent.
-    changed: bool,
 }
 
 impl Tracker {
@@ -62,7 +44,7 @@ impl Tracker {
             forget: false,
             missing: Vec::new(),
             gpus: HashMap::new(),
-            reads: BTreeMap::new(),
+            reads: Reads::new(),
             crashes: 0,
         }
     }
@@ -143,7 +125,7 @@ impl Tracker {
     pub fn logged(&mut self, logged: &Logged, now: Moment) {
         let in_slot = |gpu: &&Gpu| {
             let address = gpu.pci_bus_id.as_deref();
-            address.is_some_and(|address| address.starts_with(&logged.slot))
+            address.and_then(|address| address.split('.').next()) == Some(&logged.slot)
         };
         if let Some(gpu) = self.inventory().iter().find(in_slot) {
             self.xid(&gpu.uuid.clone(), logged.code, Witness::KernelLog, now);
@@ -155,7 +137,7 @@ impl Tracker {
         if self.is_attached() && self.is_settled(now) {
             self.call_roll(now);
             self.announce(now);
-            let patience = self.options.interval * 3 + Duration::from_secs(2);
+            let patience = patience(self.options.interval);
             let silent = |state: &State| now.since(state.heard).min(now.since(self.attached));
             let hung = self
                 .gpus
@@ -330,19 +312,8 @@ impl Tracker {
     }
 
     fn xid(&mut self, uuid: &Uuid, code: u32, witness: Witness, now: Moment) {
-        let Some(state) = self.gpus.get_mut(uuid) else {
-            return;
-        };
-        let Some(code) = state.xids.add(code, witness, now) else {
-            return;
-        };
-        state.changed = true;
-        if now.since(state.events.0) > Duration::from_secs(60) {
-            state.events = (now, 0);
-        }
-        state.events.1 += 1;
-        // A flood of one code must not hide the first error of another.
-        if state.events.1 <= EVENTS_A_MINUTE || state.xids.count(code) == 1 {
+        let state = self.gpus.get_mut(uuid);
+        if let Some(code) = state.and_then(|state| state.xid(code, witness, now)) {
             let meaning = xid::meaning(code);
             tracing::warn!("{}: XID {code}, {meaning}", self.title(uuid));
             self.event(Some(uuid), "xid", Some(code.into()), meaning.into(), now);
@@ -386,76 +357,6 @@ impl Tracker {
         samples.extend(self.missing.iter().map(missing));
         samples
     }
-}
-
-impl State {
-    fn new(heard: Moment) -> Self {
-        Self {
-            heard,
-            ..Self::default()
-        }
-    }
-
-    fn keep(
-        &mut self,
-        at: Moment,
-        reports: Vec<Report>,
-        reads: &mut BTreeMap<Group, (u64, Duration)>,
-    ) {
-        for report in reports {
-            let (count, took) = reads.entry(report.group).or_default();
-            (*count, *took) = (*count + 1, *took + report.took);
-            report
-                .gaps
-                .iter()
-                .for_each(|gap| self.count(report.group, gap.failure));
-            self.groups.insert(report.group, (at, report.samples));
-        }
-    }
-
-    fn count(&mut self, group: Group, failure: Failure) {
-        if !failure.is_absence() {
-            *self.failures.entry((group, failure.reason())).or_default() += 1;
-            self.changed = true;
-        }
-    }
-
-    /// The values of every group that has been read lately enough.
-    fn fresh(&mut self, now: Moment, interval: Duration) -> Vec<Sample> {
-        self.groups
-            .retain(|group, (at, _)| now.since(*at) < group.lifetime(interval));
-        merge(
-            self.groups
-                .iter()
-                .map(|(group, (_, samples))| (*group, samples)),
-        )
-    }
-
-    fn counts(&self) -> Vec<Sample> {
-        let mut samples = self.xids.samples();
-        samples.extend(self.failures.iter().map(|(&(group, reason), &count)| {
-            Sample::labelled(
-                &READ_FAILURES,
-                vec![group.name().into(), reason.into()],
-                count as f64,
-            )
-        }));
-        samples
-    }
-}
-
-/// The groups' samples, given in the order of the groups, as one frame's. GPM's mean of the PCIe
-/// traffic displaces the 20 ms sample.
-pub fn merge<'a>(groups: impl Iterator<Item = (Group, &'a Vec<Sample>)>) -> Vec<Sample> {
-    let mut merged: Vec<Sample> = Vec::new();
-    for (group, samples) in groups {
-        for sample in samples {
-            if group != Group::Pcie || merged.iter().all(|other| other.metric != sample.metric) {
-                merged.push(sample.clone());
-            }
-        }
-    }
-    merged
 }
 
 pub fn frame(source: Source, gpu: Option<&Uuid>, at: Moment, samples: Vec<Sample>) -> Record {

@@ -139,7 +139,7 @@ metrics! {
     XID_ERRORS = count("gpu_xid_errors_total", "XID errors since gpuvitals started. The codes of hardware faults start at 0.").by(&["xid"]).stored(Storage::None);
     XID_TIMESTAMP = gauge("gpu_xid_timestamp_seconds", Seconds, "Unix time at which this XID was last seen.").by(&["xid", "meaning"]).stored(Storage::None);
     XID_LAST = gauge("gpu_xid_last_code", None, "The latest XID, or 0 before the first. It stays after the GPU has recovered.").by(&["meaning"]).stored(Storage::None);
-    READ_FAILURES = count("gpu_read_failures_total", "Readings left out because they were denied, failed or implausible, or the GPU was lost.").by(&["group", "reason"]).stored(Storage::None);
+    READ_FAILURES = count("gpu_read_failures_total", "Readings left out, by reason: denied, failing, implausible, stalled or lost.").by(&["group", "reason"]).stored(Storage::None);
     READS = count("gpuvitals_reads_total", "Times that a group of readings was read, over all GPUs.").of_host().by(&["group"]).stored(Storage::None);
     READ_SECONDS = counter("gpuvitals_read_seconds_total", Seconds, "Time spent reading a group, over all GPUs.").of_host().by(&["group"]).stored(Storage::None);
     PROBE_CRASHES = count("gpuvitals_probe_crashes_total", "Times that the process which holds NVML died.").of_host().stored(Storage::None);

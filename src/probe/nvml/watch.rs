@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enums::event::XidError;
-use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::error::{NvmlError, nvml_sym};
 use nvml_wrapper::{Device, EventSet};
 
 use super::activity::Activity;
@@ -190,7 +190,10 @@ impl Watch<'_> {
 
     /// Each GPU has a set of its own, because one failure frees the whole set.
     fn subscribe(&self) -> Result<EventSet<'_>, NvmlError> {
-        let events = self.device.nvml().create_event_set()?;
+        let nvml = self.device.nvml();
+        // Drivers before 450 take the subscription, but lack the call that waits.
+        nvml_sym(nvml.lib().nvmlEventSetWait_v2.as_ref())?;
+        let events = nvml.create_event_set()?;
         let registered = self
             .device
             .register_events(EventTypes::CRITICAL_XID_ERROR, events);
@@ -241,8 +244,16 @@ impl<'a> Reader<'a> {
             if start >= due {
                 let mut sheet = Sheet::new(*survey);
                 self.read(group, &mut sheet);
-                reports.push(sheet.report(group, start.elapsed()));
-                self.groups[position].1 = Instant::now() + group.pause(options.interval);
+                let report = sheet.report(group, start.elapsed());
+                // A GPU that comes back has all its readings at once.
+                if !report
+                    .gaps
+                    .iter()
+                    .any(|gap| matches!(gap.failure, Failure::Lost(_)))
+                {
+                    self.groups[position].1 = Instant::now() + group.pause(options.interval);
+                }
+                reports.push(report);
             }
         }
         reports

@@ -119,6 +119,10 @@ impl Nvml {
         self.values.lock().unwrap()[path].clone()
     }
 
+    pub fn values(&self) -> Values {
+        self.values.lock().unwrap().clone()
+    }
+
     pub fn uuid(&self, gpu: u32) -> String {
         self.get(&format!("{gpu}/uuid"))
     }
