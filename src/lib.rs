@@ -10,6 +10,7 @@ pub mod cli;
 pub mod daemon;
 pub mod exposition;
 pub mod history;
+pub mod import;
 pub mod model;
 pub mod monitor;
 pub mod probe;

@@ -147,7 +147,8 @@ CREATE INDEX runs_by_time ON run_log (last_seen_ms);
 -- The views are the interface for queries. Their times are Unix seconds.
 
 CREATE VIEW hourly AS
-SELECT metric, gpu_index AS gpu, uuid, source, labels,
+SELECT metric, gpu_index AS gpu, uuid,
+  CASE WHEN source IS NULL THEN labels ELSE json_set(labels, '$.source', source) END AS labels,
   hour * 3600 AS time,
   sum(count) AS count,
   sum(covered_ms) / 1e3 AS covered_seconds,
@@ -158,7 +159,7 @@ SELECT metric, gpu_index AS gpu, uuid, source, labels,
 FROM series
 CROSS JOIN summaries ON series_id = series.id
 LEFT JOIN gpus ON gpus.id = gpu_id
-GROUP BY metric, gpu_id, labels, hour;
+GROUP BY metric, gpu_id, series.labels, hour;
 
 CREATE VIEW events AS
 SELECT time_ms / 1e3 AS time, gpu_index AS gpu, uuid, kind, code, message

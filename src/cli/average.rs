@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use anyhow::{anyhow, bail, ensure};
 use jiff::tz::TimeZone;
 
 use super::flags::DataDir;
@@ -23,6 +25,9 @@ pub struct Args {
     /// Leave out the samples taken while gpuvitals's own benchmarks ran
     #[arg(long, env = "GPUVITALS_EXCLUDE_BENCHMARKS")]
     exclude_benchmarks: bool,
+    /// Ask a running daemon, such as http://gpu-7:9480, instead of reading the history's file
+    #[arg(long, env = "GPUVITALS_URL")]
+    url: Option<String>,
     #[command(flatten)]
     data_dir: DataDir,
     #[command(flatten)]
@@ -71,7 +76,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         exclude_benchmarks: args.exclude_benchmarks,
         ..args.filter.query(args.metric)
     };
-    let answer = Reader::open(&args.data_dir.path()?)?.average(&query)?;
+    let answer = match &args.url {
+        Some(url) => ask(url, &query)?,
+        None => Reader::open(&args.data_dir.path()?)?.average(&query)?,
+    };
     print(&answer, args.output)?;
     if let Some(warning) = &answer.warning {
         eprintln!("warning: {}", warning.escape_debug());
@@ -79,6 +87,56 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         eprintln!("the history has no samples of {} there", query.metric);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn ask(url: &str, query: &Query) -> anyhow::Result<Average> {
+    let address = url
+        .strip_prefix("http://")
+        .unwrap_or(url)
+        .trim_end_matches('/');
+    ensure!(
+        !address.contains("://"),
+        "--url takes http://HOST:PORT; for a daemon behind TLS, fetch /api/v1/average with curl"
+    );
+    let agent = ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .proxy(None)
+        .max_redirects(0)
+        .timeout_connect(Some(Duration::from_secs(10)))
+        .timeout_global(Some(Duration::from_secs(120)));
+    let request = agent
+        .build()
+        .new_agent()
+        .get(format!("http://{address}/api/v1/average"));
+    let host = address.rsplit('@').next().unwrap_or(address);
+    let no_answer =
+        |error| anyhow!("no answer from {host} ({error}); check --url, and that the daemon runs");
+    let mut response = request
+        .query_pairs(query.url_parameters()?)
+        .call()
+        .map_err(no_answer)?;
+    let body = response
+        .body_mut()
+        .with_config()
+        .limit(64 << 20)
+        .read_to_vec()
+        .map_err(no_answer)?;
+    if !response.status().is_success() {
+        let json: Option<serde_json::Value> = serde_json::from_slice(&body).ok();
+        let text = String::from_utf8_lossy(&body);
+        let message = json
+            .as_ref()
+            .and_then(|json| json["error"].as_str())
+            .unwrap_or(&text);
+        let line: String = message
+            .chars()
+            .take_while(|c| !c.is_control())
+            .take(400)
+            .collect();
+        bail!("{host} answers {}: {line}", response.status());
+    }
+    serde_json::from_slice(&body)
+        .map_err(|_| anyhow!("{host} does not answer like gpuvitals; check --url"))
 }
 
 fn print(answer: &Average, output: Output) -> anyhow::Result<()> {

@@ -4,14 +4,17 @@ mod average;
 mod bench;
 mod bench_run;
 mod doctor;
+mod export;
 pub mod flags;
 mod free;
+mod import;
 pub mod output;
 mod probe;
 pub mod recording;
 mod reserve;
 mod schedule;
 mod serve;
+mod sql;
 mod tune;
 
 use std::process::ExitCode;
@@ -35,6 +38,12 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Average a metric over the history
     Average(average::Args),
+    /// Query the history with read-only SQL
+    Sql(sql::Args),
+    /// Add nvidia-smi logs to the history
+    Import(import::Args),
+    /// Write the history's raw samples as CSV or OpenMetrics
+    Export(export::Args),
     /// Benchmark GPUs now; exit 1 if one is slow or wrong, 2 if the benchmarks could not run
     Bench(bench::Args),
     /// Keep benchmarks off some GPUs, while a command runs or until `free`
@@ -85,6 +94,9 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Serve(args) => serve::run(*args),
         Command::Average(args) => average::run(args),
+        Command::Sql(args) => sql::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Export(args) => export::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Reserve(args) => reserve::run(args),
         Command::Free(args) => free::run(args),

@@ -23,6 +23,26 @@ impl Column {
         self.times.clear();
         self.values.clear();
     }
+
+    /// Orders the samples by time; those of one time keep their order.
+    pub(super) fn sort(&mut self) {
+        if !self.times.is_sorted() {
+            let mut samples: Vec<(i64, f64)> = self.samples().collect();
+            samples.sort_by_key(|&(time, _)| time);
+            (self.times, self.values) = samples.into_iter().unzip();
+        }
+    }
+
+    /// Keeps the samples whose time passes `keep`, and counts the others.
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(i64) -> bool) -> u64 {
+        let count = self.times.len();
+        (self.times, self.values) = self.samples().filter(|&(time, _)| keep(time)).unzip();
+        (count - self.times.len()) as u64
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = (i64, f64)> {
+        self.times.iter().copied().zip(self.values.iter().copied())
+    }
 }
 
 /// Where a column lies in its block, so that it can be read and checked alone.

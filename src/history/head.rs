@@ -14,6 +14,7 @@ use crate::model::{Event, Timestamp};
 /// Rows of one GPU and source that make one chunk: their times rise, within one hour.
 pub struct Stretch {
     pub gpu_id: i64,
+    pub first_ms: i64,
     pub last_ms: i64,
     rows: Vec<i64>,
     /// No later stretch of its source follows.
@@ -59,6 +60,7 @@ pub fn stretches(db: &Connection) -> Result<Vec<Stretch>> {
         latest.insert((gpu_id, source), stretches.len());
         stretches.push(Stretch {
             gpu_id,
+            first_ms,
             last_ms,
             rows: vec![id],
             is_latest: true,

@@ -11,19 +11,28 @@ mod codec;
 mod database;
 mod error;
 mod head;
+mod import;
 mod query;
 mod reader;
 mod retention;
+mod scan;
 mod series;
+mod spool;
+mod sql;
 mod tables;
+mod virtual_table;
 mod weights;
 mod writer;
 
 pub use average::{Average, SeriesAverage, Window};
+pub use block::Column;
 pub use error::{Error, Result};
 pub use query::Query;
 pub use reader::Reader;
 pub use retention::Retention;
+pub use series::Series;
+pub use spool::{Imported, Spool};
+pub use sql::{Sql, SqlValue};
 pub use tables::add_benchmark_results;
 pub use writer::Writer;
 

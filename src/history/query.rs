@@ -2,14 +2,14 @@
 
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::series::{self, Series};
 use super::{Error, Result};
 use crate::model::{Metric, Scope, Selection, Storage, catalogue, parse_duration};
 
 /// Every field is text as the user gave it. An empty one counts as absent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Query {
     pub metric: String,
@@ -32,6 +32,29 @@ fn invalid(name: &str, text: &str, problem: impl std::fmt::Display) -> Error {
 }
 
 impl Query {
+    /// For `/api/v1/average`. Local times are resolved here, as the daemon may be in another zone.
+    pub fn url_parameters(&self) -> Result<Vec<(&'static str, String)>> {
+        let seconds = |name, field| {
+            Ok::<_, Error>(time(name, field)?.map(|ms| (ms as f64 / 1e3).to_string()))
+        };
+        let parameters = [
+            ("metric", Some(self.metric.clone())),
+            ("gpu", self.gpu.clone()),
+            ("start", seconds("start", &self.start)?),
+            ("end", seconds("end", &self.end)?),
+            ("last", self.last.clone()),
+            ("step", self.step.clone()),
+            (
+                "exclude_benchmarks",
+                self.exclude_benchmarks.then(|| "true".into()),
+            ),
+        ];
+        Ok(parameters
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect())
+    }
+
     pub(super) fn metric(&self) -> Result<&'static Metric> {
         let name = self.metric.as_str();
         let problem = match catalogue::find(name) {
@@ -72,14 +95,6 @@ impl Query {
 
     /// Start and end in milliseconds, where the query limits them.
     pub(super) fn range(&self) -> Result<(Option<i64>, Option<i64>)> {
-        let now = jiff::Timestamp::now();
-        let time = |name, field| {
-            let parse = |text| {
-                parse_time(text, now, TimeZone::system)
-                    .map_err(|problem| invalid(name, text, problem))
-            };
-            given(field).map(parse).transpose()
-        };
         match (time("start", &self.start)?, time("end", &self.end)?) {
             (Some(_), _) if given(&self.last).is_some() => Err(Error::Query(
                 "last and start both say where the range begins; give one of them".into(),
@@ -89,7 +104,7 @@ impl Query {
             )),
             (start, end) => Ok(match milliseconds("last", &self.last)? {
                 Some(last) => {
-                    let end = end.unwrap_or((now.as_second() + 1) * 1000);
+                    let end = end.unwrap_or((jiff::Timestamp::now().as_second() + 1) * 1000);
                     (Some(end - last), Some(end))
                 }
                 None => (start, end),
@@ -100,6 +115,14 @@ impl Query {
     pub(super) fn step_ms(&self) -> Result<Option<i64>> {
         milliseconds("step", &self.step)
     }
+}
+
+fn time(name: &str, field: &Option<String>) -> Result<Option<i64>> {
+    let parse = |text| {
+        parse_time(text, jiff::Timestamp::now(), TimeZone::system)
+            .map_err(|problem| invalid(name, text, problem))
+    };
+    given(field).map(parse).transpose()
 }
 
 fn milliseconds(name: &str, field: &Option<String>) -> Result<Option<i64>> {

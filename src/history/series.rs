@@ -26,6 +26,13 @@ pub struct Series {
 }
 
 impl Series {
+    /// The labels other than `gpu` and `uuid`, as a JSON object.
+    pub fn labels_json(&self) -> String {
+        let mut labels = self.labels.clone();
+        labels.extend(self.source.clone().map(|name| ("source".into(), name)));
+        serde_json::json!(labels).to_string()
+    }
+
     pub fn all_labels(&self) -> BTreeMap<String, String> {
         let of_gpu = [
             ("gpu", self.gpu.map(|index| index.to_string())),

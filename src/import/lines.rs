@@ -1,0 +1,138 @@
+//! Reads one line of a log: a header, a row, or neither.
+
+use super::cards::Cards;
+use super::columns::Layout;
+use super::times::Times;
+use super::{Error, Fault, Report, Row, Skipped, cells};
+use crate::model::Sample;
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// Whether a row says which card it is from.
+pub enum Named {
+    Card,
+    Nothing,
+}
+
+pub struct Parser {
+    pub layout: Option<Layout>,
+    pub delimiter: u8,
+    pub times: Times,
+    pub cards: Cards,
+    pub row: Row,
+    pub report: Report,
+}
+
+impl Parser {
+    /// Reads a line into `row`; `None` for a header or an empty line. A line without its line end
+    /// comes with the line before it.
+    pub fn parse(&mut self, line: &[u8], unended: Option<&[u8]>) -> Result<Option<Named>, Fault> {
+        let fault = match self.parse_row(line, unended) {
+            Err(Fault::Torn(cause)) => Fault::Torn(cause),
+            outcome => return outcome.map(Some),
+        };
+        if cells::split(line, self.delimiter).all(<[u8]>::is_empty) {
+            return Ok(None);
+        }
+        for delimiter in DELIMITERS {
+            let cells: Vec<&[u8]> = cells::split(line, delimiter).collect();
+            let layout = match Layout::of_header(&cells) {
+                Some(Ok(layout)) => layout,
+                Some(Err(problem)) if self.layout.is_none() => return Err(Fault::Fatal(problem)),
+                _ => continue,
+            };
+            for name in &layout.unused {
+                if !self.report.unused_columns.contains(name) {
+                    self.report.unused_columns.push(name.clone());
+                }
+            }
+            if self.layout.is_none() {
+                // What stands above the header is no part of the log.
+                self.report.torn_lines = Skipped::default();
+            }
+            (self.layout, self.delimiter) = (Some(layout), delimiter);
+            return Ok(None);
+        }
+        Err(fault)
+    }
+
+    fn parse_row(&mut self, line: &[u8], unended: Option<&[u8]>) -> Result<Named, Fault> {
+        let layout = self.layout.as_ref().ok_or(Fault::Torn(String::new()))?;
+        let mut cells = Vec::with_capacity(layout.width);
+        cells.extend(cells::split(line, self.delimiter));
+        if cells
+            .get(layout.width..)
+            .is_none_or(|rest| rest.iter().any(|cell| !cell.is_empty()))
+        {
+            let (found, named) = (cells.len(), layout.width);
+            return Err(Fault::Torn(format!(
+                "it has {found} cells for {named} columns"
+            )));
+        }
+        if let Some(previous) = unended {
+            let above = cells::split(previous, self.delimiter).nth(layout.width - 1);
+            if may_be_cut(layout, cells[layout.width - 1], above.unwrap_or_default()) {
+                return Err(Fault::Torn(
+                    "the file ends in it, perhaps in mid-value".into(),
+                ));
+            }
+        }
+        self.row.time_ms = self.times.parse(cells[layout.time])?;
+        self.row.samples.clear();
+        for column in &layout.values {
+            let metric = column.sample.metric;
+            match column.reading.parse(cells[column.place])? {
+                Some(value) if metric.is_plausible(value) => {
+                    let labels = column.sample.labels.clone();
+                    self.row.samples.push(Sample {
+                        metric,
+                        labels,
+                        value,
+                    });
+                }
+                Some(value) => {
+                    let cause = || format!("{} cannot be {value}", metric.name);
+                    self.report.implausible_values.add(self.row.line, cause);
+                }
+                None => {}
+            }
+        }
+        let card = self.cards.of_row(layout, &cells)?;
+        self.row.card = card.unwrap_or_default();
+        Ok(card.map_or(Named::Nothing, |_| Named::Card))
+    }
+
+    pub fn hopeless(&self) -> Error {
+        let Skipped {
+            count,
+            first_line,
+            first_cause,
+        } = &self.report.torn_lines;
+        Error::Refused(match (&self.layout, first_line.zip(first_cause.as_ref())) {
+            (None, None) => "it is empty".into(),
+            (None, _) => "it has no header with a timestamp column, as `nvidia-smi --query-gpu=timestamp,… --format=csv` writes; for a log without a header, pass that list as --columns".into(),
+            (_, Some((line, cause))) => {
+                format!("{count} lines cannot be read, the first of them line {line}: {cause}")
+            }
+            _ => "it has no readings".into(),
+        })
+    }
+}
+
+/// Whether the last cell of a file may have lost its end, judging by the cell above it.
+fn may_be_cut(layout: &Layout, cell: &[u8], above: &[u8]) -> bool {
+    let Some(column) = layout.values.iter().find(|v| v.place == layout.width - 1) else {
+        return cell.len() < above.len();
+    };
+    // The decimals and the unit.
+    let tail = |cell: &[u8]| cell.iter().skip_while(|byte| byte.is_ascii_digit()).count();
+    let above_is_number = above.first().is_some_and(u8::is_ascii_digit);
+    match column.reading.parse(cell) {
+        Ok(Some(_)) if above_is_number && tail(cell) < tail(above) => true,
+        // A bare number is whole if one more digit would make it absurd.
+        Ok(Some(value)) if tail(cell) == 0 => {
+            value != 0.0 && column.sample.metric.is_plausible(value * 10.0)
+        }
+        _ => cell.is_empty(),
+    }
+}

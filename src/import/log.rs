@@ -1,0 +1,263 @@
+//! Reads one log, line by line, in constant memory.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read};
+
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use super::cards::{Bursts, Card, Cards};
+use super::columns::Layout;
+use super::lines::{Named, Parser};
+use super::times::Times;
+use super::{Error, Fault, cells};
+use crate::model::Sample;
+
+const LONGEST_LINE: u64 = 1 << 16;
+/// So many lines without one good row mean that this is no log.
+const HOPELESS_LINES: u64 = 10_000;
+/// Rows that are looked at to find bursts.
+const OPENING_ROWS: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub zone: TimeZone,
+    /// What `--query-gpu` was given, for a log without a header.
+    pub columns: Option<String>,
+    /// In `strftime` notation, for times that are not as nvidia-smi wrote them.
+    pub time_format: Option<String>,
+    /// How many cards there are in a log whose columns do not tell them apart.
+    pub cards: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    /// A place in the log's list of cards.
+    pub card: usize,
+    pub time_ms: i64,
+    pub samples: Vec<Sample>,
+    pub(super) line: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub rows: u64,
+    pub torn_lines: Skipped,
+    /// Values outside their metric's plausible range.
+    pub implausible_values: Skipped,
+    pub unused_columns: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Skipped {
+    pub count: u64,
+    pub first_line: Option<u64>,
+    pub first_cause: Option<String>,
+}
+
+impl Skipped {
+    pub(super) fn add(&mut self, line: u64, cause: impl FnOnce() -> String) {
+        self.count += 1;
+        if self.first_line.is_none_or(|first| line < first) {
+            (self.first_line, self.first_cause) = (Some(line), Some(cause()));
+        }
+    }
+}
+
+pub struct Log<R> {
+    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+    line_end: u8,
+    line: Vec<u8>,
+    previous_line: Vec<u8>,
+    parser: Parser,
+    given_cards: Option<usize>,
+    /// Rows that name no card: read ahead, and dealt to their cards.
+    ahead: VecDeque<Row>,
+    dealt: VecDeque<Row>,
+    /// Known after the opening rows; one card has bursts of one.
+    bursts: Option<Bursts>,
+}
+
+impl<R: Read> Log<R> {
+    pub fn new(input: R, options: &Options) -> Result<Self, Error> {
+        // PowerShell redirects into UTF-16.
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        let text = decoder.utf8_passthru(true).strip_bom(true).build(input);
+        let mut input = BufReader::with_capacity(1 << 16, text);
+        let start = input.fill_buf()?;
+        let lone_return = |pair: &[u8]| pair[0] == b'\r' && pair[1] != b'\n';
+        let mac = !start.contains(&b'\n') && start.windows(2).any(lone_return);
+        let layout = options.columns.as_ref().map(|names| {
+            let names: Vec<&[u8]> = cells::split(names.as_bytes(), b',').collect();
+            let layout = Layout::of_header(&names);
+            layout.unwrap_or_else(|| {
+                Err("it lacks timestamp; list what --query-gpu was given".into())
+            })
+        });
+        let layout = layout.transpose();
+        let mut parser = Parser {
+            layout: layout.map_err(|problem| Error::Refused(format!("--columns: {problem}")))?,
+            delimiter: b',',
+            times: Times::new(options.zone.clone(), options.time_format.clone()),
+            cards: Cards::default(),
+            row: Row::default(),
+            report: Report::default(),
+        };
+        parser.report.unused_columns = parser
+            .layout
+            .iter()
+            .flat_map(|l| l.unused.clone())
+            .collect();
+        Ok(Self {
+            input,
+            line_end: if mac { b'\r' } else { b'\n' },
+            line: Vec::new(),
+            previous_line: Vec::new(),
+            parser,
+            given_cards: options.cards,
+            ahead: VecDeque::new(),
+            dealt: VecDeque::new(),
+            bursts: None,
+        })
+    }
+
+    /// The next row that has samples, with the cards met so far.
+    pub fn next_row(&mut self) -> Result<Option<(&Row, &[Card])>, Error> {
+        loop {
+            if let Some(row) = self.dealt.pop_front() {
+                let line = self.parser.row.line;
+                self.parser.row = Row { line, ..row };
+            } else {
+                match self.read_row()? {
+                    Some(Named::Card) => {}
+                    Some(Named::Nothing) => {
+                        self.ahead.push_back(self.parser.row.clone());
+                        if self.ahead.len() >= OPENING_ROWS {
+                            self.deal(false)?;
+                        }
+                        continue;
+                    }
+                    None if self.ahead.is_empty() => return Ok(None),
+                    None => {
+                        self.deal(true)?;
+                        continue;
+                    }
+                }
+            }
+            if !self.parser.row.samples.is_empty() {
+                self.parser.report.rows += 1;
+                return Ok(Some((&self.parser.row, &self.parser.cards.list)));
+            }
+        }
+    }
+
+    /// What was read and what was skipped. A log that gave little or nothing is an error.
+    pub fn finish(self) -> Result<Report, Error> {
+        let Report {
+            rows, torn_lines, ..
+        } = &self.parser.report;
+        // So many faults are no accident, and the rows that passed may be misread.
+        if *rows == 0 || torn_lines.count > 10.max(*rows) {
+            return Err(self.parser.hopeless());
+        }
+        Ok(self.parser.report)
+    }
+
+    fn read_row(&mut self) -> Result<Option<Named>, Error> {
+        loop {
+            std::mem::swap(&mut self.line, &mut self.previous_line);
+            self.line.clear();
+            let mut limited = self.input.by_ref().take(LONGEST_LINE);
+            if limited.read_until(self.line_end, &mut self.line)? == 0 {
+                return Ok(None);
+            }
+            self.parser.row.line += 1;
+            let number = self.parser.row.line;
+            let unended =
+                (self.line.last() != Some(&self.line_end)).then_some(&self.previous_line[..]);
+            let parsed = if unended.is_some() && self.line.len() as u64 == LONGEST_LINE {
+                self.input.skip_until(self.line_end)?;
+                Err(Fault::Torn("the line is too long".into()))
+            } else {
+                self.parser.parse(&self.line, unended)
+            };
+            match parsed {
+                Ok(Some(named)) => return Ok(Some(named)),
+                Ok(None) => {}
+                Err(Fault::Fatal(problem)) => {
+                    return Err(Error::Refused(format!("line {number}: {problem}")));
+                }
+                Err(Fault::Torn(cause)) => {
+                    let report = &mut self.parser.report;
+                    report.torn_lines.add(number, || cause);
+                    if number == HOPELESS_LINES && report.rows == 0 && self.ahead.is_empty() {
+                        return Err(self.parser.hopeless());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Gives the rows that were read ahead their cards.
+    fn deal(&mut self, at_end: bool) -> Result<(), Error> {
+        let bursts = match self.bursts {
+            Some(known) => known,
+            None => self.settle_bursts()?,
+        };
+        let together = |a: &Row, b: &Row| (b.time_ms - a.time_ms).abs() <= bursts.pause_ms;
+        let rows = self.ahead.make_contiguous();
+        let mut sizes: Vec<usize> = rows.chunk_by(together).map(<[Row]>::len).collect();
+        if !at_end && sizes.len() > 1 {
+            sizes.pop();
+        }
+        for size in sizes {
+            for (place, row) in self.ahead.drain(..size).enumerate() {
+                if size == bursts.cards {
+                    let index = place as u32;
+                    let card = Card {
+                        uuid: None,
+                        host: None,
+                        index,
+                    };
+                    let cards = &mut self.parser.cards.list;
+                    let card = cards
+                        .iter()
+                        .position(|known| *known == card)
+                        .unwrap_or_else(|| {
+                            cards.push(card);
+                            cards.len() - 1
+                        });
+                    self.dealt.push_back(Row { card, ..row });
+                } else {
+                    let cause = || format!("{size} rows come together, not one for each card");
+                    self.parser.report.torn_lines.add(row.line, cause);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn settle_bursts(&mut self) -> Result<Bursts, Error> {
+        let found = Bursts::find(self.ahead.iter().map(|row| row.time_ms).collect());
+        let single = Bursts {
+            cards: 1,
+            pause_ms: -1,
+        };
+        let bursts = match (self.given_cards, found) {
+            (None, None) | (Some(1), _) => single,
+            (Some(given), Some(found)) if given == found.cards => found,
+            (_, Some(Bursts { cards, .. })) => {
+                return Err(Error::Refused(format!(
+                    "it has no index or uuid column, and its rows come in bursts of {cards}, as from {cards} GPUs; pass --cards {cards}, or --cards 1 if it is one GPU"
+                )));
+            }
+            (Some(given), None) => {
+                return Err(Error::Refused(format!(
+                    "its rows do not come in bursts of {given}, so nothing tells its GPUs apart; log with the index column"
+                )));
+            }
+        };
+        Ok(*self.bursts.insert(bursts))
+    }
+}
