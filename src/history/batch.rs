@@ -179,3 +179,34 @@ impl Row {
         Ok(block.len() as u64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::catalogue::readings::POWER;
+    use crate::model::{Moment, Sample, Timestamp};
+
+    #[test]
+    fn a_full_batch_drops_frames_and_still_takes_events() {
+        let frame = |hour: i64| Frame {
+            source: Source::Readings,
+            gpu: None,
+            at: Moment {
+                wall: Timestamp(hour * 3_600_000),
+                ..Moment::default()
+            },
+            samples: vec![Sample::new(&POWER, 1.0)],
+        };
+        let mut batch = Batch::default();
+        let taken = (0..100_000).filter(|&n| batch.add(&Record::Frame(frame(n))));
+        assert!((10_000..60_000).contains(&taken.count()));
+        let event = Event {
+            time: Timestamp(0),
+            gpu: None,
+            kind: "xid".into(),
+            code: None,
+            message: String::new(),
+        };
+        assert!(batch.add(&Record::Event(event)));
+    }
+}

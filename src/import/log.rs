@@ -1,7 +1,7 @@
 //! Reads one log, line by line, in constant memory.
 
 use std::collections::VecDeque;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Chain, Cursor, Read};
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use jiff::tz::TimeZone;
@@ -65,8 +65,10 @@ impl Skipped {
     }
 }
 
+type Text<R> = Chain<Cursor<Vec<u8>>, DecodeReaderBytes<R, Vec<u8>>>;
+
 pub struct Log<R> {
-    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+    input: BufReader<Text<R>>,
     line_end: u8,
     line: Vec<u8>,
     previous_line: Vec<u8>,
@@ -83,11 +85,11 @@ impl<R: Read> Log<R> {
     pub fn new(input: R, options: &Options) -> Result<Self, Error> {
         // PowerShell redirects into UTF-16.
         let mut decoder = DecodeReaderBytesBuilder::new();
-        let text = decoder.utf8_passthru(true).strip_bom(true).build(input);
-        let mut input = BufReader::with_capacity(1 << 16, text);
-        let start = input.fill_buf()?;
-        let lone_return = |pair: &[u8]| pair[0] == b'\r' && pair[1] != b'\n';
-        let mac = !start.contains(&b'\n') && start.windows(2).any(lone_return);
+        let mut text = decoder.utf8_passthru(true).strip_bom(true).build(input);
+        let mut start = Vec::new();
+        text.by_ref().take(4096).read_to_end(&mut start)?;
+        let mac = start.contains(&b'\r') && !start.contains(&b'\n');
+        let input = BufReader::with_capacity(1 << 16, Cursor::new(start).chain(text));
         let layout = options.columns.as_ref().map(|names| {
             let names: Vec<&[u8]> = cells::split(names.as_bytes(), b',').collect();
             let layout = Layout::of_header(&names);

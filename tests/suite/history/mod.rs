@@ -1,6 +1,12 @@
 //! The history, through its library interface and its commands.
 
 mod averages;
+mod export;
+mod faults;
+mod format;
+mod import;
+mod retention;
+mod sql;
 mod tables;
 
 use std::path::Path;
@@ -176,4 +182,23 @@ fn select(dir: &Path, sql: &str) -> f64 {
     let flags = rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY;
     let db = rusqlite::Connection::open_with_flags(dir.join("history.db"), flags).unwrap();
     db.query_row(sql, [], |row| row.get(0)).unwrap()
+}
+
+/// Every raw sample of a metric, series after series.
+fn samples(dir: &Path, metric: &Metric) -> Vec<(i64, f64)> {
+    let mut all = Vec::new();
+    let exported = Reader::open(dir)
+        .unwrap()
+        .export(&query(metric), |_, column| {
+            all.extend(column.samples());
+            Ok::<_, gpuvitals::history::Error>(())
+        });
+    exported.unwrap();
+    all
+}
+
+/// The rows of a query, as CSV without the header.
+fn sql(dir: &Path, text: &str) -> String {
+    let printed = cli(dir, &["sql", "--format=csv", text]).unwrap();
+    printed.split_once('\n').unwrap().1.trim_end().into()
 }
