@@ -26,7 +26,6 @@ static READINGS: &[(&[&str], &Metric, Reading)] = &[
     (&["clocks.current.sm", "clocks.sm"], &SM_CLOCK, Reading::Megahertz),
     (&["clocks.current.memory", "clocks.mem"], &MEMORY_CLOCK, Reading::Megahertz),
     (&["clocks.current.graphics", "clocks.gr"], &GRAPHICS_CLOCK, Reading::Megahertz),
-    (&["clocks.current.video", "clocks.video"], &VIDEO_CLOCK, Reading::Megahertz),
     (&["pstate"], &PERFORMANCE_STATE, Reading::PState),
     (&["pcie.link.gen.gpucurrent", "pcie.link.gen.current"], &PCIE_GENERATION, Reading::Plain),
     (&["pcie.link.width.current"], &PCIE_WIDTH, Reading::Plain),

@@ -79,7 +79,7 @@ metrics! {
 
     SM_CLOCK = clock("gpu_sm_clock_hertz", "Clock of the multiprocessors.");
     MEMORY_CLOCK = clock("gpu_memory_clock_hertz", "Clock of the memory.");
-    GRAPHICS_CLOCK = clock("gpu_graphics_clock_hertz", "Clock of the graphics engine.").stored(Storage::None);
+    GRAPHICS_CLOCK = clock("gpu_graphics_clock_hertz", "Clock of the graphics engine.");
     VIDEO_CLOCK = clock("gpu_video_clock_hertz", "Clock of the video engines.").stored(Storage::None);
     SM_CLOCK_MAX = clock("gpu_sm_clock_max_hertz", "Highest clock of the multiprocessors.").stored(Storage::None);
     MEMORY_CLOCK_MAX = clock("gpu_memory_clock_max_hertz", "Highest clock of the memory.").stored(Storage::None);
