@@ -27,7 +27,7 @@ impl Dispatcher {
         clock: Arc<dyn Clock>,
     ) -> history::Result<Arc<Self>> {
         let watcher = monitor.clone();
-        let status = Arc::new(move |mut record| watcher.lock().observe(&mut record));
+        let status = Arc::new(move |record| watcher.lock().observe(record));
         Ok(Arc::new(Self {
             history: Writer::open(data_dir, retention, clock, status)?,
             monitor,
@@ -43,15 +43,17 @@ impl Dispatcher {
     }
 
     pub fn dispatch(&self, mut record: Record) {
-        if let Record::Driver(state) = &record {
-            self.log_change(state);
+        match &mut record {
+            Record::Driver(state) => self.log_change(state),
+            Record::Frame(frame) => self.monitor.lock().integrate(frame),
+            _ => {}
         }
-        self.monitor.lock().observe(&mut record);
         self.history.record(&record);
         self.news_for_queries.store(true, SeqCst);
         if matches!(record, Record::Run(_)) {
             self.news_of_runs.store(true, SeqCst);
         }
+        self.monitor.lock().observe(record);
     }
 
     /// Lets a scrape see the pushes since the last tick. What a scrape has shown must not count
@@ -61,7 +63,7 @@ impl Dispatcher {
             for run in runs {
                 self.dispatch(Record::Run(run));
             }
-            self.monitor.lock().observe(&mut Record::Frame(frame));
+            self.monitor.lock().observe(Record::Frame(frame));
         }
         if self.news_of_runs.swap(false, SeqCst) {
             self.history.commit_soon();

@@ -23,8 +23,8 @@ fn lines(names: &[Names], samples: Vec<Sample>) -> Vec<String> {
         minor: Some(6),
     };
     let mut monitor = LoadMonitor::new(Duration::from_secs(1));
-    monitor.observe(&mut Record::Inventory(vec![gpu.clone()]));
-    monitor.observe(&mut Record::Frame(Frame {
+    monitor.observe(Record::Inventory(vec![gpu.clone()]));
+    monitor.observe(Record::Frame(Frame {
         source: Source::Readings,
         gpu: Some(gpu.uuid),
         at: Moment::default(),

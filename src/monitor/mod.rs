@@ -13,9 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::model::catalogue::derived;
-use crate::model::{
-    DriverState, Frame, Gpu, Labels, Metric, Moment, Occupancy, Record, Source, Uuid,
-};
+use crate::model::{DriverState, Frame, Gpu, Labels, Metric, Moment, Record, Source, Uuid};
 use load::{Load, TRACKED};
 pub use window::Window;
 
@@ -51,7 +49,6 @@ pub struct LoadMonitor {
 struct GpuState {
     info: Labels,
     frames: BTreeMap<Source, Frame>,
-    occupancy: Option<(Moment, Occupancy)>,
     load: Load,
 }
 
@@ -67,36 +64,36 @@ impl LoadMonitor {
         }
     }
 
-    /// Takes in a record. A frame of readings gains the GPU's busy time, for the history to store.
-    pub fn observe(&mut self, record: &mut Record) {
+    /// Takes a frame of readings into the averages and peaks, and adds the GPU's busy time to it.
+    /// It comes before [`Self::observe`], so that the history can store the frame in between.
+    pub fn integrate(&mut self, frame: &mut Frame) {
         let (interval, patience) = (self.interval, self.patience());
+        if let (Source::Readings, Some(gpu)) = (frame.source, &frame.gpu) {
+            self.state(gpu).load.add(frame, interval, patience);
+        }
+    }
+
+    /// Keeps a record as the latest of its kind.
+    pub fn observe(&mut self, record: Record) {
         match record {
-            Record::Driver(state) => self.driver = Some(state.clone()),
+            Record::Driver(state) => self.driver = Some(state),
             Record::Inventory(gpus) => {
                 self.gpus
                     .retain(|uuid, _| gpus.iter().any(|gpu| gpu.uuid == *uuid));
-                for gpu in gpus.iter() {
+                for gpu in &gpus {
                     self.state(&gpu.uuid).info = info_labels(gpu);
                 }
-                self.inventory.clone_from(gpus);
+                self.inventory = gpus;
             }
             Record::Frame(frame) => {
                 let frames = match &frame.gpu {
                     None => &mut self.host,
-                    Some(uuid) => {
-                        let state = self.state(uuid);
-                        if frame.source == Source::Readings {
-                            state.load.add(frame, interval, patience);
-                        }
-                        &mut state.frames
-                    }
+                    Some(gpu) => &mut self.state(gpu).frames,
                 };
-                frames.insert(frame.source, frame.clone());
+                frames.insert(frame.source, frame);
             }
-            Record::Occupancy { gpu, at, occupancy } => {
-                self.state(gpu).occupancy = Some((*at, occupancy.clone()));
+            Record::Occupancy { .. } | Record::Event(_) | Record::Benchmark(_) | Record::Run(_) => {
             }
-            Record::Event(_) | Record::Benchmark(_) | Record::Run(_) => {}
         }
     }
 
@@ -127,12 +124,6 @@ impl LoadMonitor {
     pub fn readings(&self, gpu: &Uuid, now: Moment) -> Option<&Frame> {
         let frame = self.gpus.get(gpu)?.frames.get(&Source::Readings)?;
         self.is_fresh(frame.at, now).then_some(frame)
-    }
-
-    /// Who is on the GPU, while that is fresh.
-    pub fn occupancy(&self, gpu: &Uuid, now: Moment) -> Option<&Occupancy> {
-        let (at, occupancy) = self.gpus.get(gpu)?.occupancy.as_ref()?;
-        self.is_fresh(*at, now).then_some(occupancy)
     }
 
     /// The time-weighted mean of utilization, memory used, temperature or power. It is `None` for

@@ -19,21 +19,29 @@ fn gpu(index: u32) -> Gpu {
 
 fn monitor() -> LoadMonitor {
     let mut monitor = LoadMonitor::new(Duration::from_secs(1));
-    monitor.observe(&mut Record::Inventory(vec![gpu(0), gpu(1)]));
+    monitor.observe(Record::Inventory(vec![gpu(0), gpu(1)]));
     monitor
 }
 
-fn frame(source: Source, index: u32, at: Moment, metric: &'static Metric, value: f64) -> Record {
-    Record::Frame(Frame {
+fn frame(source: Source, index: u32, at: Moment, metric: &'static Metric, value: f64) -> Frame {
+    Frame {
         source,
         gpu: Some(gpu(index).uuid),
         at,
         samples: vec![Sample::new(metric, value)],
-    })
+    }
 }
 
 fn read(monitor: &mut LoadMonitor, seconds: f64, metric: &'static Metric, value: f64) {
-    monitor.observe(&mut frame(Source::Readings, 0, at(seconds), metric, value));
+    take(
+        monitor,
+        frame(Source::Readings, 0, at(seconds), metric, value),
+    );
+}
+
+fn take(monitor: &mut LoadMonitor, mut frame: Frame) {
+    monitor.integrate(&mut frame);
+    monitor.observe(Record::Frame(frame));
 }
 
 fn values(monitor: &LoadMonitor, metric: &'static Metric, now: Moment) -> Vec<f64> {
@@ -46,8 +54,14 @@ fn values(monitor: &LoadMonitor, metric: &'static Metric, now: Moment) -> Vec<f6
 fn a_silent_gpu_goes_down_and_loses_only_its_readings() {
     let mut monitor = monitor();
     read(&mut monitor, 0.0, &POWER, 70.0);
-    monitor.observe(&mut frame(Source::Probe, 0, at(0.0), &SM_CLOCK, 3.0));
-    monitor.observe(&mut frame(Source::Readings, 1, at(4.0), &POWER, 80.0));
+    take(
+        &mut monitor,
+        frame(Source::Probe, 0, at(0.0), &SM_CLOCK, 3.0),
+    );
+    take(
+        &mut monitor,
+        frame(Source::Readings, 1, at(4.0), &POWER, 80.0),
+    );
     assert_eq!(values(&monitor, &derived::UP, at(4.9)), [1.0, 1.0]);
 
     let later = at(5.0);
@@ -79,18 +93,6 @@ fn a_frame_replaces_the_last_one_whole() {
     read(&mut monitor, 0.0, &POWER, 70.0);
     read(&mut monitor, 1.0, &SM_CLOCK, 5.0);
     assert_eq!(values(&monitor, &POWER, at(1.0)), [0.0; 0]);
-}
-
-#[test]
-fn occupancy_expires() {
-    let mut monitor = monitor();
-    monitor.observe(&mut Record::Occupancy {
-        gpu: gpu(0).uuid,
-        at: at(0.0),
-        occupancy: Occupancy::default(),
-    });
-    assert!(monitor.occupancy(&gpu(0).uuid, at(4.0)).is_some());
-    assert!(monitor.occupancy(&gpu(0).uuid, at(5.0)).is_none());
 }
 
 #[test]
@@ -151,11 +153,8 @@ fn busy_time_joins_the_frame_and_skips_an_outage() {
         (601.0, 0.25, 2.75),
     ];
     for (seconds, utilization, busy) in ticks {
-        let mut record = frame(Source::Readings, 0, at(seconds), &UTILIZATION, utilization);
-        monitor.observe(&mut record);
-        let Record::Frame(frame) = record else {
-            panic!("it was a frame")
-        };
+        let mut frame = frame(Source::Readings, 0, at(seconds), &UTILIZATION, utilization);
+        monitor.integrate(&mut frame);
         assert_eq!(frame.value(&derived::BUSY), Some(busy), "at {seconds} s");
     }
 }
@@ -164,7 +163,7 @@ fn busy_time_joins_the_frame_and_skips_an_outage() {
 fn a_gpu_that_leaves_the_inventory_is_forgotten() {
     let mut monitor = monitor();
     read(&mut monitor, 0.0, &POWER, 70.0);
-    monitor.observe(&mut Record::Inventory(vec![gpu(1)]));
+    monitor.observe(Record::Inventory(vec![gpu(1)]));
     assert_eq!(values(&monitor, &derived::UP, at(0.0)), [0.0]);
     assert_eq!(monitor.peak(&gpu(0).uuid, &POWER, at(0.0)), None);
 }
