@@ -80,6 +80,9 @@ impl fmt::Display for Failure {
             Self::Denied => f.write_str("the driver denies it to this user"),
             Self::Implausible => f.write_str("the driver gave an impossible value"),
             Self::Failed(code) | Self::Lost(code) => match NvmlError::from(code) {
+                NvmlError::GpuLost => {
+                    write!(f, "the GPU has fallen off the bus (NVML error {code})")
+                }
                 NvmlError::UnexpectedVariant(_) => write!(f, "NVML error {code}"),
                 error => write!(f, "{error} (NVML error {code})"),
             },

@@ -37,7 +37,9 @@ struct Supervisor {
     options: Options,
     host: Host,
     tracker: Tracker,
+    /// With the time of its start.
     probe: Option<(Child<Message>, Instant)>,
+    /// With the time at which it is judged.
     scout: Option<(Child<Message>, Instant, Look)>,
     /// Killed, but not yet gone.
     stuck: Vec<Child<Message>>,
@@ -165,7 +167,8 @@ impl Supervisor {
         {
             let request = self.request(true);
             let child = spawn(&request, true).ok();
-            self.scout = child.map(|child| (child, Instant::now(), Look::new(request)));
+            self.scout =
+                child.map(|child| (child, Instant::now() + SCOUT_PATIENCE, Look::new(request)));
             self.scouting.defer();
         }
     }
@@ -186,7 +189,7 @@ impl Supervisor {
     }
 
     fn follow_scout(&mut self) {
-        let Some((child, started, look)) = &mut self.scout else {
+        let Some((child, deadline, look)) = &mut self.scout else {
             return;
         };
         let ended = loop {
@@ -196,10 +199,15 @@ impl Supervisor {
                 }
                 Heard::Message(message) => look.hear(message),
                 Heard::End => break Some(SurveyError::Crashed(None)),
-                Heard::Silence if look.is_complete() || started.elapsed() > SCOUT_PATIENCE => {
-                    break None;
+                Heard::Silence if Instant::now() >= *deadline => break None,
+                Heard::Silence => {
+                    if look.is_complete() {
+                        // A GPU that has just come back gets two ticks to answer the probe too.
+                        let grace = self.options.interval.min(REVIEW_EVERY) * 2;
+                        *deadline = (*deadline).min(Instant::now() + grace);
+                    }
+                    return;
                 }
-                Heard::Silence => return,
             }
         };
         let Some(look) = self.stop_scout() else {

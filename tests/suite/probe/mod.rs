@@ -2,6 +2,7 @@
 
 mod doctor;
 mod faults;
+mod occupancy;
 mod readings;
 mod xid;
 
