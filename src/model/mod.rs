@@ -6,6 +6,7 @@ mod gpu;
 mod record;
 mod result;
 mod selection;
+mod workload;
 
 pub use catalogue::{Kind, Metric, Scope, Storage, Unit};
 pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration};
@@ -13,3 +14,4 @@ pub use gpu::{Gpu, Occupancy, Process, Uuid};
 pub use record::{AppRun, DriverState, Event, Frame, Labels, Record, Sample, Sink, Source};
 pub use result::{BenchResult, Conditions, Verdict};
 pub use selection::{Selection, SelectionError};
+pub use workload::{Amounts, Usage, Workload, WorkloadKind};

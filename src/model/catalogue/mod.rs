@@ -20,12 +20,14 @@ pub mod bench;
 pub mod derived;
 pub mod history;
 pub mod readings;
+pub mod workloads;
 
 /// The sections with their titles, in the order of the metric reference.
-pub static SECTIONS: [(&str, &[&Metric]); 5] = [
+pub static SECTIONS: [(&str, &[&Metric]); 6] = [
     ("State and derived values", derived::ALL),
     ("Readings", readings::ALL),
     ("Applications", apps::ALL),
+    ("Workloads", workloads::ALL),
     ("Benchmarks", bench::ALL),
     ("History", history::ALL),
 ];

@@ -1,0 +1,127 @@
+//! Who holds or uses a GPU, and what they took of it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Timestamp, Uuid};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum WorkloadKind {
+    Pod,
+    Job,
+    Docker,
+    Containerd,
+    Podman,
+    /// A container whose cgroup does not name its runtime.
+    Container,
+    Unit,
+    Unknown,
+    /// The sum of the workloads for whose series there is no room.
+    Other,
+}
+
+impl WorkloadKind {
+    /// The `kind` label.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Pod => "pod",
+            Self::Job => "job",
+            Self::Docker => "docker",
+            Self::Containerd => "containerd",
+            Self::Podman => "podman",
+            Self::Container => "container",
+            Self::Unit => "unit",
+            Self::Unknown => "unknown",
+            Self::Other => "other",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Workload {
+    pub kind: WorkloadKind,
+    pub name: String,
+    /// These two are empty except for a pod whose name is known.
+    pub namespace: String,
+    pub container: String,
+}
+
+impl Workload {
+    pub fn new(kind: WorkloadKind, name: &str) -> Arc<Self> {
+        Arc::new(Self {
+            kind,
+            name: name.into(),
+            namespace: String::new(),
+            container: String::new(),
+        })
+    }
+
+    pub fn pod(namespace: &str, name: &str, container: &str) -> Arc<Self> {
+        Arc::new(Self {
+            kind: WorkloadKind::Pod,
+            name: name.into(),
+            namespace: namespace.into(),
+            container: container.into(),
+        })
+    }
+
+    /// The labels that every workload's series starts with, and then `more`.
+    pub fn labels(&self, more: &[&str]) -> Labels {
+        let own = [&*self.name, &self.namespace, &self.container];
+        let texts = own.iter().chain(more).map(|&text| text.to_owned().into());
+        [self.kind.label().into()]
+            .into_iter()
+            .chain(texts)
+            .collect()
+    }
+}
+
+/// What one workload took of one GPU in the span `(start, end]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub workload: Arc<Workload>,
+    pub gpu: Uuid,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub amounts: Amounts,
+}
+
+/// Amounts add up over time. `None` is what could not be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amounts {
+    /// Time in which it held the GPU, or a part of it.
+    pub held_seconds: f64,
+    /// Its part of the GPU's time; all workloads together have at most one second a second.
+    pub gpu_seconds: f64,
+    /// The most that `busy_seconds` could have been.
+    pub measured_seconds: f64,
+    pub busy_seconds: Option<f64>,
+    /// The part of `gpu_seconds` in which it ran nothing.
+    pub idle_seconds: Option<f64>,
+    /// The part of `gpu_seconds` in which power or heat held the clocks down.
+    pub throttled_seconds: Option<f64>,
+    pub energy_joules: Option<f64>,
+    pub peak_memory_bytes: Option<f64>,
+}
+
+impl Amounts {
+    pub fn add(&mut self, more: &Self) {
+        fn join(own: &mut Option<f64>, more: Option<f64>, by: fn(f64, f64) -> f64) {
+            *own = own.iter().copied().chain(more).reduce(by);
+        }
+        let sum = |a, b| a + b;
+        self.held_seconds += more.held_seconds;
+        self.gpu_seconds += more.gpu_seconds;
+        self.measured_seconds += more.measured_seconds;
+        join(&mut self.busy_seconds, more.busy_seconds, sum);
+        join(&mut self.idle_seconds, more.idle_seconds, sum);
+        join(&mut self.throttled_seconds, more.throttled_seconds, sum);
+        join(&mut self.energy_joules, more.energy_joules, sum);
+        join(
+            &mut self.peak_memory_bytes,
+            more.peak_memory_bytes,
+            f64::max,
+        );
+    }
+}
