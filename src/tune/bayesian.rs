@@ -16,7 +16,7 @@ const DRAWS: usize = 30;
 const MAX_OBSERVATIONS: usize = 256;
 
 /// The neighbours of a row that ranks this high become candidates.
-const LEADERS: usize = 10;
+const LEADERS: usize = 20;
 
 /// Candidates times observations, which is what a step costs.
 const WORK: usize = 60_000;
@@ -25,8 +25,11 @@ const MAX_CANDIDATES: usize = 6_000;
 /// Random rows that challenge the candidates at every step.
 const NEWCOMERS: usize = 8;
 
-/// Kernels have cliffs and spikes, so surprises are larger than the process believes.
-const SURPRISE: f32 = 2.0;
+/// The share of the observations whose speed is modelled.
+const GOOD_SHARE: f64 = 0.65;
+
+/// Kernels have cliffs and spikes, so the predicted variance is multiplied by this.
+const SURPRISE: f32 = 8.0;
 
 pub fn search(trials: &mut Trials, initial_samples: Option<usize>) -> Option<()> {
     let initial_samples = initial_samples.unwrap_or(INITIAL_SAMPLES.min(trials.budget / 2));
@@ -92,9 +95,7 @@ impl Model {
         let room = (WORK / ranking.len()).min(MAX_CANDIDATES);
         self.recruit(trials, &ranking, room);
 
-        let (best, median) = (ranking[0].cost, ranking[ranking.len() / 2].cost);
-        let merits = self.known.iter().map(|t| merit(t.cost, best, median));
-        let posterior = self.process.posterior(&merits.collect::<Vec<_>>());
+        let posterior = self.process.posterior(&merits(&self.known, &ranking));
         for (point, promise) in &mut self.candidates {
             let (mean, variance) = posterior.predict(point);
             *promise = expected_gain((mean - 1.0).into(), (variance * SURPRISE).sqrt().into());
@@ -131,14 +132,17 @@ impl Model {
     }
 }
 
-/// What the process models: speed, from 0 at the median to 1 at the best. Slower and failed rows
+/// What the process models: speed, from 1 at the best down to 0 at a floor. Slower and failed rows
 /// are 0 too, since how bad the bad ones are would drown the differences among the good ones.
-fn merit(cost: f64, best: f64, median: f64) -> f32 {
-    if cost < median {
-        ((best / cost - best / median) / (1.0 - best / median)) as f32
-    } else {
-        0.0
-    }
+fn merits(known: &[Trial], ranking: &[Trial]) -> Vec<f32> {
+    let best = ranking[0].cost;
+    let good = &ranking[..=(ranking.len() as f64 * GOOD_SHARE) as usize];
+    let mut speeds = good.iter().map(|trial| best / trial.cost);
+    let floor = speeds.rfind(|&speed| 0.0 < speed && speed < 1.0);
+    let floor = floor.unwrap_or(0.0);
+    // If all have failed, `max` turns the NaN into 0.
+    let merit = |trial: &Trial| ((best / trial.cost - floor) / (1.0 - floor)).max(0.0) as f32;
+    known.iter().map(merit).collect()
 }
 
 /// The expectation of `max(X, 0)` for a normal `X`. The quadratic replaces the error function.
@@ -164,10 +168,18 @@ mod tests {
     }
 
     #[test]
-    fn successes_stand_out_when_most_rows_fail() {
+    fn merit_tells_the_good_rows_apart_however_many_fail() {
+        let of = |costs: &[f64]| {
+            let trials = Vec::from_iter(costs.iter().map(|&cost| Trial { row: 0, cost }));
+            merits(&trials, &trials)
+        };
         let failed = f64::INFINITY;
-        let merits = [2.0, 8.0, failed].map(|cost| merit(cost, 2.0, failed));
-        assert_eq!(merits, [1.0, 0.25, 0.0]);
-        assert_eq!(merit(failed, failed, failed), 0.0);
+        assert_eq!(of(&[3.0, 4.0, 6.0, 90.0]), [1.0, 0.5, 0.0, 0.0]);
+        assert_eq!(
+            of(&[3.0, 4.0, 6.0, failed, failed])[..4],
+            [1.0, 0.5, 0.0, 0.0]
+        );
+        assert_eq!(of(&[3.0, failed, failed]), [1.0, 0.0, 0.0]);
+        assert_eq!(of(&[failed, failed]), [0.0, 0.0]);
     }
 }

@@ -7,10 +7,10 @@ use super::{Space, Value};
 
 /// Two rows correlate by `exp(-distance)`. A parameter adds these weights to the distance: for
 /// crossing its whole range, for any change, and for a change to or from a power of two.
-const WEIGHTS: [f32; 4] = [0.4, 0.03, 0.12, 0.0];
+const WEIGHTS: [f32; 4] = [0.15, 0.06, 0.08, 0.0];
 
-/// The share of an observation's variance that its neighbours do not explain.
-const NOISE: f32 = 0.04;
+/// The variance that is an observation's own, relative to that which it shares with its neighbours.
+const NOISE: f32 = 0.12;
 
 pub struct Point {
     pub row: usize,

@@ -41,7 +41,8 @@ fn the_reported_cost_is_not_the_least_of_many_draws() {
 
 #[test]
 fn leaders_that_fail_again_give_way_to_the_next() {
-    let flaky = |count| move |row, before| (row >= count || before == 0).then(|| 1.0 + row as f64);
+    let flaky =
+        |count| move |row, before| (row >= count || before == 0).then_some(1.0 + row as f64);
     assert_eq!(noisy(10, flaky(1)).0.unwrap().row, 1);
     assert_eq!(noisy(10, flaky(3)).0.unwrap().row, 3);
     assert_eq!(noisy(10, flaky(10)).0, None);
