@@ -132,26 +132,27 @@ fn cpu_clock() -> f64 {
 }
 
 fn plot(path: &Path, spaces: &[Recording], seeds: u64) -> Result<()> {
-    let regret = |score: f64| (100.0 * (1.0 - score)).max(0.1);
+    let regret = |score: f64| (100.0 * (1.0 - score)).max(0.05);
     let area = SVGBackend::new(path, (760, 440)).into_drawing_area();
     area.fill(&WHITE)?;
-    let ticks = vec![0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0];
+    let ticks = vec![0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0];
     let mut chart = ChartBuilder::on(&area)
         .margin(16)
         .x_label_area_size(44)
         .y_label_area_size(60)
-        .build_cartesian_2d(0..205_usize, (0.1..70.0).log_scale().with_key_points(ticks))?;
+        .build_cartesian_2d(0.0..205.0, (0.05..70.0).log_scale().with_key_points(ticks))?;
     chart
         .configure_mesh()
         .max_light_lines(0)
         .label_style(("sans-serif", 16))
         .x_desc("Evaluations")
         .y_desc("Regret (lower is better)")
+        .x_label_formatter(&f64::to_string)
         .y_label_formatter(&|percent| format!("{percent} %"))
         .draw()?;
     for (strategy, _, colour) in STRATEGIES {
         let score = |budget| mean(&measure(spaces, strategy, budget, seeds).by_space);
-        let points = PLOTTED_BUDGETS.map(|budget| (budget, regret(score(budget))));
+        let points = PLOTTED_BUDGETS.map(|budget| (budget as f64, regret(score(budget))));
         let style = colour.stroke_width(2);
         chart
             .draw_series(LineSeries::new(points, style))?
@@ -159,7 +160,7 @@ fn plot(path: &Path, spaces: &[Recording], seeds: u64) -> Result<()> {
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
     }
     let dot = BLACK.filled();
-    let peers = iter::zip(BUDGETS, PEERS.map(regret));
+    let peers = iter::zip(BUDGETS.map(|budget| budget as f64), PEERS.map(regret));
     chart
         .draw_series(peers.map(|point| Circle::new(point, 4, dot)))?
         .label("best of Kernel Tuner and Optuna")
