@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::average::Filter;
 use super::flags::DataDir;
-use crate::history::{Column, Query, Reader, Series};
+use crate::history::{Column, Reader, Series};
 use crate::model::catalogue;
 
 #[derive(clap::Args, Debug)]
@@ -22,22 +22,57 @@ pub struct Args {
         default_value = "csv"
     )]
     format: Format,
+    /// Add this label to every series, such as instance=gpu-7:9480; may be repeated
+    #[arg(long, env = "GPUVITALS_LABEL", value_name = "NAME=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
     #[command(flatten)]
     data_dir: DataDir,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Format {
     Csv,
     Openmetrics,
 }
 
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    let valid = name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let mut own = catalogue::all()
+        .flat_map(|metric| metric.labels)
+        .chain(&["gpu", "uuid", "source"]);
+    match (valid, own.any(|own| *own == name)) {
+        (false, _) => Err("a label's name is a letter, then letters, digits and underscores"),
+        (_, true) => Err("gpuvitals uses that name itself; choose another"),
+        _ => Ok((name.into(), value.into())),
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let reader = Reader::open(&args.data_dir.path()?)?;
     let query = args.filter.query(args.metric.unwrap_or_default());
-    stream(|out| match args.format {
-        Format::Csv => csv(&reader, &query, out),
-        Format::Openmetrics => openmetrics(&reader, &query, out),
+    stream(|out| {
+        if args.format == Format::Csv {
+            writeln!(out, "metric,gpu,uuid,labels,time,value")?;
+        }
+        let mut family = String::new();
+        reader.export(&query, |series, column| {
+            let mut series = series.clone();
+            series.labels.extend(args.label.iter().cloned());
+            if args.format == Format::Csv {
+                return write_rows(out, &series, column);
+            }
+            if family != series.metric {
+                family.clone_from(&series.metric);
+                write_family(out, &series)?;
+            }
+            Ok(write_points(out, &series, column)?)
+        })?;
+        if args.format == Format::Openmetrics {
+            writeln!(out, "# EOF")?;
+        }
+        Ok(())
     })
 }
 
@@ -59,51 +94,35 @@ pub fn stream(write: impl FnOnce(&mut Stream) -> anyhow::Result<()>) -> anyhow::
     }
 }
 
-fn csv(reader: &Reader, query: &Query, out: &mut Stream) -> anyhow::Result<()> {
-    writeln!(out, "metric,gpu,uuid,labels,time,value")?;
-    reader.export(query, |series, column| {
-        let mut lead = Vec::new();
-        let gpu = series
-            .gpu
-            .map(|index| index.to_string())
-            .unwrap_or_default();
-        let uuid = series.uuid.clone().unwrap_or_default();
-        csv::Writer::from_writer(&mut lead).write_record([
-            &series.metric,
-            &gpu,
-            &uuid,
-            &series.labels_json(),
-        ])?;
-        lead.pop();
-        for (time, value) in column.samples() {
-            out.write_all(&lead)?;
-            for number in [time as f64 / 1e3, value] {
-                out.write_all(b",")?;
-                write_number(out, number)?;
-            }
-            out.write_all(b"\n")?;
+fn write_rows(out: &mut Stream, series: &Series, column: &Column) -> anyhow::Result<()> {
+    let gpu = series.gpu.map(|index| index.to_string());
+    let cells = [
+        Some(series.metric.clone()),
+        gpu,
+        series.uuid.clone(),
+        Some(series.labels_json()),
+    ];
+    let mut lead = Vec::new();
+    csv::Writer::from_writer(&mut lead).write_record(cells.map(Option::unwrap_or_default))?;
+    lead.pop();
+    for (time, value) in column.samples() {
+        out.write_all(&lead)?;
+        for number in [time as f64 / 1e3, value] {
+            out.write_all(b",")?;
+            write_number(out, number)?;
         }
-        Ok(())
-    })
+        out.write_all(b"\n")?;
+    }
+    Ok(())
 }
 
-fn openmetrics(reader: &Reader, query: &Query, out: &mut Stream) -> anyhow::Result<()> {
-    let mut family = String::new();
-    reader.export(query, |series, column| {
-        if family != series.metric {
-            family.clone_from(&series.metric);
-            let (name, kind) = match family.strip_suffix("_total") {
-                Some(stem) if series.is_counter => (stem, "counter"),
-                _ => (family.as_str(), "gauge"),
-            };
-            writeln!(out, "# TYPE {name} {kind}")?;
-            if let Some(metric) = catalogue::find(&family) {
-                writeln!(out, "# HELP {name} {}", escape(metric.help))?;
-            }
-        }
-        write_points(out, series, column).map_err(anyhow::Error::from)
-    })?;
-    Ok(writeln!(out, "# EOF")?)
+fn write_family(out: &mut Stream, series: &Series) -> io::Result<()> {
+    let (name, kind) = match series.metric.strip_suffix("_total") {
+        Some(stem) if series.is_counter => (stem, "counter"),
+        _ => (series.metric.as_str(), "gauge"),
+    };
+    let help = catalogue::find(&series.metric).map_or("", |metric| metric.help);
+    writeln!(out, "# TYPE {name} {kind}\n# HELP {name} {}", escape(help))
 }
 
 fn write_points(out: &mut Stream, series: &Series, column: &Column) -> io::Result<()> {

@@ -47,6 +47,20 @@ fn csv_has_every_sample_exactly() {
     ];
     let printed = cli(rig.path(), &narrow).unwrap();
     assert!(printed.ends_with("value\ngpu_power_watts,0,GPU-0a,{},1798848002.5,71\n"));
+    let labelled = cli(
+        rig.path(),
+        &["export", "--format=openmetrics", "--label=job=a=b"],
+    );
+    assert!(
+        labelled
+            .unwrap()
+            .contains(r#"{gpu="0",job="a=b",uuid="GPU-0a"} 71 "#)
+    );
+    refused(
+        rig.path(),
+        &["export", "--label=gpu=1"],
+        "uses that name itself",
+    );
     refused(rig.path(), &["export", "gpu_power"], "did you mean");
 }
 

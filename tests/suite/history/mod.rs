@@ -1,6 +1,7 @@
 //! The history, through its library interface and its commands.
 
 mod averages;
+mod daemon;
 mod export;
 mod faults;
 mod format;
