@@ -28,7 +28,8 @@ struct Row {
     source: Source,
     first_ms: i64,
     last_ms: i64,
-    columns: HashMap<SeriesKey, Column>,
+    columns: Vec<(SeriesKey, Column)>,
+    places: HashMap<SeriesKey, usize>,
 }
 
 #[derive(Default)]
@@ -100,17 +101,28 @@ impl Batch {
                 source: frame.source,
                 first_ms: time,
                 last_ms: time,
-                columns: HashMap::new(),
+                columns: Vec::new(),
+                places: HashMap::new(),
             });
         }
         let row = &mut self.rows[*index];
         row.last_ms = time;
+        // A frame mostly has the series of the one before it, in the same order.
+        let mut place = 0;
         for sample in stored {
-            let key = (sample.metric, sample.labels.clone());
-            let column = row.columns.entry(key).or_insert_with(|| {
-                self.frame_bytes += ENTRY_BYTES;
-                Column::default()
-            });
+            let fits = |((metric, labels), _): &(SeriesKey, Column)| {
+                *metric == sample.metric && *labels == sample.labels
+            };
+            if !row.columns.get(place).is_some_and(fits) {
+                let key = (sample.metric, sample.labels.clone());
+                place = *row.places.entry(key).or_insert_with_key(|key| {
+                    self.frame_bytes += ENTRY_BYTES;
+                    row.columns.push((key.clone(), Column::default()));
+                    row.columns.len() - 1
+                });
+            }
+            let column = &mut row.columns[place].1;
+            place += 1;
             match column.values.last_mut() {
                 // Within one millisecond the later frame replaces the earlier.
                 Some(last) if column.times.last() == Some(&time) => *last = sample.value,
@@ -161,16 +173,15 @@ impl Row {
             None => series::HOST,
         };
         let ids = ids.entry(gpu_id).or_default();
-        let mut columns = Vec::with_capacity(self.columns.len());
-        for (key, column) in &self.columns {
-            if !ids.contains_key(key) {
-                ids.insert(key.clone(), series::id(db, gpu_id, key.0, &key.1)?);
-            }
-            columns.push((ids[key], column));
-        }
-        columns.sort_unstable_by_key(|(id, _)| *id);
         let mut packer = Packer::new(Effort::Quick);
-        for (id, column) in columns {
+        for (key, column) in &self.columns {
+            let id = match ids.get(key) {
+                Some(&known) => known,
+                None => {
+                    let id = series::id(db, gpu_id, key.0, &key.1)?;
+                    *ids.entry(key.clone()).or_insert(id)
+                }
+            };
             packer.add(id, &column.times, &column.values);
         }
         let block = packer.finish();

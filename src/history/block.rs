@@ -3,8 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use super::codec::{Effort, Input, put_bytes, put_integers, put_values, put_varint};
+use super::codec::{Effort, Input, put_bytes, put_integers, put_signed, put_values, put_varint};
 use super::{Error, HOUR_MS, Result};
+
+/// Starts a column that does not have the block's times. No list of values starts so.
+const OWN_TIMES: u8 = 0x80;
 
 /// Samples of one series. In a block their times rise and lie within one hour.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,6 +59,7 @@ pub struct Place {
 pub struct Packer {
     effort: Effort,
     bytes: Vec<u8>,
+    last_series: i64,
     /// The times of the first column, and their encoding.
     shared: (Vec<i64>, Vec<u8>),
 }
@@ -65,6 +69,7 @@ impl Packer {
         Self {
             effort,
             bytes: Vec::new(),
+            last_series: 0,
             shared: Default::default(),
         }
     }
@@ -81,13 +86,13 @@ impl Packer {
             put_bytes(&mut self.bytes, &self.shared.1);
         }
         let mut column = Vec::new();
-        if times == self.shared.0 {
-            column.push(0);
-        } else {
+        if times != self.shared.0 {
+            column.push(OWN_TIMES);
             put_times(&mut column);
         }
         put_values(&mut column, values, self.effort);
-        put_varint(&mut self.bytes, series as u64);
+        put_signed(&mut self.bytes, series - self.last_series);
+        self.last_series = series;
         put_bytes(&mut self.bytes, &column);
         Place {
             position: (self.bytes.len() - column.len()) as u32,
@@ -128,11 +133,16 @@ impl<'a> Packed<'a> {
     pub fn append_to(self, out: &mut Column) -> Result<()> {
         let mut decode = || {
             let (mut column, mut shared) = (Input(self.column), Input(self.shared_times));
-            let (count, times) = match column.varint()? {
-                0 => (shared.varint()?, &mut shared),
-                own => (own, &mut column),
+            let times = match column.0 {
+                [OWN_TIMES, rest @ ..] => {
+                    column = Input(rest);
+                    &mut column
+                }
+                _ => &mut shared,
             };
-            let count = (1..=HOUR_MS as u64).contains(&count).then_some(count)?;
+            let count = times
+                .varint()
+                .filter(|count| (1..=HOUR_MS as u64).contains(count))?;
             times.integers(count as usize, &mut out.times, |time| time)?;
             column.values(count as usize, &mut out.values)
         };
@@ -159,9 +169,9 @@ impl Block {
 
     pub fn columns(&self) -> impl Iterator<Item = (i64, Packed<'_>)> {
         let mut input = Input(&self.0[..self.0.len() - 4]);
-        let shared_times = input.bytes();
+        let (shared_times, mut series) = (input.bytes(), 0_i64);
         std::iter::from_fn(move || {
-            let series = input.varint()? as i64;
+            series = series.wrapping_add(input.signed()?);
             Some((series, Packed::new(shared_times?, input.bytes()?)))
         })
     }

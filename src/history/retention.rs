@@ -136,5 +136,5 @@ fn delete_oldest_plain_rows(db: &Connection) -> Result<bool> {
            SELECT {age} FROM {table} ORDER BY {age}
            LIMIT 1 OFFSET (SELECT count(*) / 20 FROM {table}))"
     );
-    Ok(largest.0 > 8 * database::PAGE_BYTES as i64 && db.execute(&delete, [])? > 0)
+    Ok(largest.0 > 16 << 10 && db.execute(&delete, [])? > 0)
 }

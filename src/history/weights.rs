@@ -1,5 +1,6 @@
 //! How much time a sample stands for, and what a stretch of samples adds up to.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use super::block::Column;
@@ -54,17 +55,27 @@ impl Sums {
         self.count += other.count;
         self.covered_ms += other.covered_ms;
         self.total += other.total;
-        // Values are finite, so the slower `f64::min` is not needed.
-        self.min = if other.min < self.min {
-            other.min
-        } else {
-            self.min
-        };
-        self.max = if other.max > self.max {
-            other.max
-        } else {
-            self.max
-        };
+        self.min = lesser(other.min, self.min);
+        self.max = greater(other.max, self.max);
+    }
+
+    /// Of a gauge's values that all weigh the same. Separate lanes let it run in vector registers.
+    fn even(values: &[f64], weight: i64) -> Self {
+        let (quads, rest) = values.as_chunks::<4>();
+        let (mut total, mut min, mut max) = ([0.0; 4], [f64::INFINITY; 4], [f64::NEG_INFINITY; 4]);
+        for quad in quads {
+            total = from_fn(|lane| total[lane] + quad[lane]);
+            min = from_fn(|lane| lesser(quad[lane], min[lane]));
+            max = from_fn(|lane| greater(quad[lane], max[lane]));
+        }
+        let count = values.len() as i64;
+        Self {
+            count,
+            covered_ms: count * weight,
+            total: total.iter().chain(rest).sum::<f64>() * weight as f64,
+            min: min.iter().chain(rest).copied().fold(min[0], lesser),
+            max: max.iter().chain(rest).copied().fold(max[0], greater),
+        }
     }
 
     fn one(value: f64, covered_ms: i64, total: f64) -> Self {
@@ -76,6 +87,15 @@ impl Sums {
             max: value,
         }
     }
+}
+
+// Values are finite, so the slower `f64::min` and `f64::max` are not needed.
+fn lesser(a: f64, b: f64) -> f64 {
+    if a < b { a } else { b }
+}
+
+fn greater(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
 }
 
 /// The lower median of the times between rising `times`.
@@ -141,13 +161,19 @@ impl Weights {
             sums.add(Sums::one(value, self.lead_ms, total));
         }
         let with_previous = range.start.saturating_sub(1)..range.end;
-        let times = column.times[with_previous.clone()].windows(2);
-        let pairs = times.zip(column.values[with_previous].windows(2));
+        let (times, values) = (
+            &column.times[with_previous.clone()],
+            &column.values[with_previous],
+        );
+        let pairs = times.windows(2).zip(values.windows(2));
+        let unevenness = |bits, (a, b): (&i64, &i64)| bits | ((b - a) ^ self.interval_ms);
         if self.is_counter {
             for (time, value) in pairs {
                 let total = increase(value[0], value[1]);
                 sums.add(Sums::one(value[1], time[1] - time[0], total));
             }
+        } else if times.iter().zip(&times[1..]).fold(0, unevenness) == 0 {
+            sums.add(Sums::even(&values[1..], self.interval_ms));
         } else {
             for (time, value) in pairs {
                 let weight = self.of_gauge(time[1] - time[0]);

@@ -3,14 +3,21 @@
 use std::fs;
 
 use gpuvitals::model::catalogue::readings::{
-    ENERGY, MEMORY_TOTAL, MEMORY_USED, POWER, TEMPERATURE,
+    ENERGY, MEMORY_TOTAL, MEMORY_USED, POWER, SM_CLOCK, TEMPERATURE,
 };
 use gpuvitals::model::{AppRun, Event};
 
 use super::*;
 use crate::support::repository;
 
-const METRICS: [&Metric; 5] = [&POWER, &ENERGY, &MEMORY_USED, &MEMORY_TOTAL, &TEMPERATURE];
+const METRICS: [&Metric; 6] = [
+    &POWER,
+    &ENERGY,
+    &MEMORY_USED,
+    &MEMORY_TOTAL,
+    &SM_CLOCK,
+    &TEMPERATURE,
+];
 
 /// Between them the series use every codec, and one has times of its own.
 fn values(n: i64) -> (i64, Vec<(&'static Metric, f64)>) {
@@ -18,14 +25,15 @@ fn values(n: i64) -> (i64, Vec<(&'static Metric, f64)>) {
     let values = [
         mixed as f64 / 100.0,
         (n * 1000 + mixed % 1000) as f64,
-        (mixed << 20) as f64,
+        [0.0, 7e9, 3e6, 9e10][mixed as usize % 4],
         85e9,
+        (n / 9 * 15_000_000 + n % 9 / 4 * 30_000_000) as f64,
         mixed as f64 / 701.0,
     ];
     let present = METRICS
         .into_iter()
         .zip(values)
-        .take(if n % 7 == 0 { 4 } else { 5 });
+        .take(if n % 7 == 0 { 5 } else { 6 });
     (T0 + n * 20_000 + mixed % 5, present.collect())
 }
 
