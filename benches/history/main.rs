@@ -1,7 +1,7 @@
 //! The history beside VictoriaMetrics and Prometheus, on the same samples, in one run.
 //!
 //! `CORPUS_DIR=… cargo bench --bench history`, with `victoria-metrics`, `prometheus` and `promtool`
-//! on the PATH. `HISTORY_DAYS` shortens the week, and `-- NAME…` runs only some of the parts
+//! on the PATH. `-- NAME…` runs only some of the parts
 //! `victoria-metrics`, `prometheus`, `tenfold` and `writes` beside our own figures.
 
 mod data;
@@ -16,7 +16,8 @@ use std::time::Duration;
 
 use data::{GPUS, SERIES, Telemetry};
 use gpuvitals::history::{Average, Retention, Writer};
-use gpuvitals::model::{Frame, ManualClock, Moment, Record, Sample, Source, Timestamp, catalogue};
+use gpuvitals::model::catalogue::readings::FAN_SPEED;
+use gpuvitals::model::{Frame, ManualClock, Moment, Record, Sample, Source, Timestamp};
 use process::{Process, Server, bytes_under, client, proc_field};
 
 const DAY: i64 = 86_400;
@@ -281,8 +282,11 @@ impl Run {
     }
 
     /// The daemon's writer at its own rhythm of commits, through a third simulated hour.
-    fn writes(&self) {
-        let (clock, data) = (Arc::new(ManualClock::default()), self.dir.join("writes"));
+    fn writes(&self, gpus: usize) {
+        let (clock, data) = (
+            Arc::new(ManualClock::default()),
+            self.dir.join(format!("writes-{gpus}")),
+        );
         let writer =
             Writer::open(&data, Retention::default(), clock.clone(), Arc::new(drop)).unwrap();
         let mut telemetry = Telemetry::new(&self.corpus, 50);
@@ -293,16 +297,18 @@ impl Run {
                 wall: Timestamp((self.start + second) * 1000),
                 ..Moment::default()
             };
-            for gpu in 0..50 {
-                let values = telemetry.next(gpu).into_iter().zip(SERIES);
-                let samples = values.map(|(value, (_, name, times, over))| {
-                    Sample::new(catalogue::find(name).unwrap(), value * times / over)
-                });
+            // Any metric with a label serves to make many series.
+            let values = (0..50).flat_map(|gpu| telemetry.next(gpu).into_iter().zip(SERIES));
+            let sample = |(n, (value, (_, _, times, over))): (usize, (f64, (_, _, f64, f64)))| {
+                Sample::labelled(&FAN_SPEED, vec![n.to_string().into()], value * times / over)
+            };
+            let samples: Vec<Sample> = values.enumerate().map(sample).collect();
+            for (gpu, samples) in samples.chunks(500_usize.div_ceil(gpus)).enumerate() {
                 writer.record(&Record::Frame(Frame {
                     source: Source::Readings,
                     gpu: Some(format!("GPU-{gpu}").as_str().into()),
                     at,
-                    samples: samples.collect(),
+                    samples: samples.into(),
                 }));
             }
             if matches!(second % 9, 0 | 4) {
@@ -314,11 +320,8 @@ impl Run {
             }
         }
         assert!(written() > before, "this file system does not count writes");
-        report(
-            "gpuvitals",
-            "MB written an hour, 500 series",
-            (written() - before) / 1e6,
-        );
+        let what = format!("MB written an hour, 500 series on {gpus} GPUs");
+        report("gpuvitals", &what, (written() - before) / 1e6);
     }
 }
 
@@ -339,15 +342,14 @@ fn main() {
         .filter(|a| a != "--bench")
         .collect();
     let wanted = |part: &str| parts.is_empty() || parts.iter().any(|given| given == part);
-    let days = std::env::var("HISTORY_DAYS").map_or(7, |days| days.parse().unwrap());
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let mut run = Run {
         corpus: std::env::var_os("CORPUS_DIR")
             .expect("set CORPUS_DIR")
             .into(),
         dir: dir.path().into(),
-        start: (jiff::Timestamp::now().as_second() / DAY - days - 1) * DAY,
-        seconds: days * DAY,
+        start: (jiff::Timestamp::now().as_second() / DAY - 8) * DAY,
+        seconds: 7 * DAY,
         answers: Vec::new(),
     };
     run.answers = run.ours("gpuvitals", 1);
@@ -355,7 +357,8 @@ fn main() {
         run.victoria_metrics();
     }
     if wanted("writes") {
-        run.writes();
+        run.writes(8);
+        run.writes(50);
     }
     if wanted("tenfold") {
         run.ours("gpuvitals, 10x", 10);

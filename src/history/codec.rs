@@ -282,7 +282,7 @@ mod tests {
         let kinds: [(u8, &dyn Fn(i64) -> i64); 4] = [
             (PCO_32, &noise),
             (PCO_64, &|n| (n << 32) + noise(n)),
-            (DEFLATED, &|n| [0, 700, 3, 90_000][noise(n) as usize % 4]),
+            (DEFLATED, &|n| noise(noise(n / 5) % 6 * 5 + n % 5) % 61),
             (DEFLATED_DELTAS, &|n| n * 500 + noise(n % 50)),
         ];
         for (codec, kind) in kinds {

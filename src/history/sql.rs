@@ -34,11 +34,7 @@ impl<'a> Sql<'a> {
         if statement.column_count() == 0 || !statement.readonly() {
             return Err(read_only());
         }
-        Ok(statement
-            .column_names()
-            .into_iter()
-            .map(Into::into)
-            .collect())
+        Ok(statement.column_names().map(Into::into).collect())
     }
 
     pub fn rows<E: From<Error>>(

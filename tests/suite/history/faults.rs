@@ -258,7 +258,7 @@ fn a_flipped_bit_is_an_error_and_never_a_value() {
         stored(&rig.writer).unwrap();
         let db = rusqlite::Connection::open(rig.path().join("history.db")).unwrap();
         let mut blob = db.blob_open("main", table, "block", 1, false).unwrap();
-        let (mut byte, place) = ([0], blob.len() - 9);
+        let (mut byte, place) = ([0], blob.len() - 5);
         blob.read_at_exact(&mut byte, place).unwrap();
         blob.write_at(&[byte[0] ^ 1], place).unwrap();
         drop(blob);

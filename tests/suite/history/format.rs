@@ -3,37 +3,41 @@
 use std::fs;
 
 use gpuvitals::model::catalogue::readings::{
-    ENERGY, MEMORY_TOTAL, MEMORY_USED, POWER, SM_CLOCK, TEMPERATURE,
+    ENERGY, MEMORY_FREE, MEMORY_TOTAL, MEMORY_USED, POWER, SM_CLOCK, TEMPERATURE, UTILIZATION,
 };
 use gpuvitals::model::{AppRun, Event};
 
 use super::*;
 use crate::support::repository;
 
-const METRICS: [&Metric; 6] = [
+const METRICS: [&Metric; 8] = [
     &POWER,
     &ENERGY,
     &MEMORY_USED,
+    &MEMORY_FREE,
     &MEMORY_TOTAL,
     &SM_CLOCK,
+    &UTILIZATION,
     &TEMPERATURE,
 ];
 
-/// Between them the series use every codec, and one has times of its own.
+/// Between them the series use every codec, and the last has times of its own.
 fn values(n: i64) -> (i64, Vec<(&'static Metric, f64)>) {
     let mixed = n * n * 7919 % 70_001;
     let values = [
         mixed as f64 / 100.0,
-        (n * 1000 + mixed % 1000) as f64,
-        [0.0, 7e9, 3e6, 9e10][mixed as usize % 4],
+        ((n << 33) + mixed) as f64,
+        [0.0, 7e9, 3e6, 9e10, 5e10, 8e8][mixed as usize % 6],
+        (n << 20) as f64,
         85e9,
         (n / 9 * 15_000_000 + n % 9 / 4 * 30_000_000) as f64,
+        (((n / 5).pow(3) % 17 % 6 * 5 + n % 5).pow(3) % 61) as f64 / 100.0,
         mixed as f64 / 701.0,
     ];
     let present = METRICS
         .into_iter()
         .zip(values)
-        .take(if n % 7 == 0 { 5 } else { 6 });
+        .take(if n % 7 == 0 { 7 } else { 8 });
     (T0 + n * 20_000 + mixed % 5, present.collect())
 }
 
@@ -95,12 +99,6 @@ fn check(dir: &Path) {
 fn every_released_format_is_read_and_written_on() {
     let fresh = write();
     check(fresh.path());
-    if let Some(path) = std::env::var_os("MAKE") {
-        rusqlite::Connection::open(fresh.path().join("history.db"))
-            .unwrap()
-            .execute("VACUUM INTO ?", [path.to_str()])
-            .unwrap();
-    }
     for format in 1..=select(fresh.path(), "PRAGMA user_version") as u32 {
         let dir = TempDir::new().unwrap();
         let fixture = repository().join(format!("tests/suite/history/format-{format}.db"));

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::support::corpus;
+use crate::support::{corpus, eventually};
 
 const HEADER: &str = "timestamp, index, name, utilization.gpu [%], memory.used [MiB], clocks.current.sm [MHz], power.draw [W]\n";
 const ROWS: &str = "\
@@ -293,6 +293,32 @@ fn a_failed_import_leaves_the_history_as_it_was() {
         &["import", "nowhere.csv"],
         "nowhere.csv: No such file",
     );
+}
+
+#[test]
+fn a_killed_import_shows_nothing_and_the_daemon_removes_its_remains() {
+    let rig = Rig::new();
+    let log = power_log((0..50_000).map(|hour| (T0 - hour * HOUR, 1.0)));
+    let mut command = gpuvitals();
+    command.args([
+        "import",
+        "--timezone=UTC",
+        &save(rig.path(), "log.csv", log),
+    ]);
+    let mut process = command.arg("--data-dir").arg(rig.path()).spawn().unwrap();
+    let chunks = || select(rig.path(), "SELECT count(*) FROM chunk_blocks");
+    eventually("the import has written chunks", || {
+        (chunks() > 10.0).then_some(())
+    });
+    rig.writer.record(&frame(0, T0, &[(&POWER, 2.0)]));
+    rig.writer.flush().unwrap();
+    process.kill().unwrap();
+    assert!(!process.wait().unwrap().success());
+    assert_eq!(samples(rig.path(), &POWER), [(T0, 2.0)]);
+    eventually("they are gone", || {
+        rig.writer.flush().unwrap();
+        (chunks() == 0.0).then_some(())
+    });
 }
 
 #[test]
