@@ -17,7 +17,7 @@ const TABLE_ROWS: usize = 100_000;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// A SELECT over samples(metric, gpu, uuid, labels, time, value), hourly, events, runs, benchmarks or gpus; - reads it from standard input
+    /// A SELECT over samples(metric, gpu, uuid, labels, time, value), hourly, events, runs, benchmarks, workloads or gpus; - reads it from standard input
     #[arg(allow_hyphen_values = true)]
     query: String,
     #[command(flatten)]

@@ -81,7 +81,7 @@ fn explain(error: rusqlite::Error) -> Error {
         (_, error) => return error.into(),
     };
     let hint = match message.starts_with("no such table") {
-        true => "; there are samples, hourly, events, runs, benchmarks and gpus",
+        true => "; there are samples, hourly, events, runs, benchmarks, workloads and gpus",
         false => "",
     };
     Error::Query(format!("{}{hint}", message.replace('\n', " ")))

@@ -56,7 +56,7 @@ fn run() -> AppRun {
 }
 
 /// What each fixture holds: a sealed hour, a head as a crash leaves it, and a row of each table.
-/// Copy this history with `VACUUM INTO` to make the fixture of a new format.
+/// For a new format, run the test once with `SAVE_FIXTURE` set to the fixture's path.
 fn write() -> Rig {
     let rig = Rig::new();
     for (time, values) in (1..=200).map(values) {
@@ -99,6 +99,10 @@ fn check(dir: &Path) {
 fn every_released_format_is_read_and_written_on() {
     let fresh = write();
     check(fresh.path());
+    if let Ok(path) = std::env::var("SAVE_FIXTURE") {
+        let db = rusqlite::Connection::open(fresh.path().join("history.db")).unwrap();
+        db.execute("VACUUM INTO ?", [path]).unwrap();
+    }
     for format in 1..=select(fresh.path(), "PRAGMA user_version") as u32 {
         let dir = TempDir::new().unwrap();
         let fixture = repository().join(format!("tests/suite/history/format-{format}.db"));
