@@ -16,3 +16,4 @@ pub mod monitor;
 pub mod probe;
 pub mod tune;
 pub mod web;
+pub mod workloads;

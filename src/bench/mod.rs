@@ -14,7 +14,7 @@ mod scheduler;
 mod suite;
 mod verdict;
 
-pub use claims::{Claim, ClaimError, Claims, Held};
+pub use claims::{Claim, ClaimError, Claims, Held, Holder};
 pub use cuda::run_child;
 pub use examine::{Examination, Examiner, Settings, choose_peer};
 pub use ledger::Ledger;

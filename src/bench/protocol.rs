@@ -98,6 +98,10 @@ pub enum Skip {
     Process,
     #[error("it is reserved; wait for the job, or end the reservation with `gpuvitals free`")]
     Reserved,
+    #[error("a pod or a job holds it")]
+    Held,
+    #[error("it cannot be told whether a pod or a job holds it; see `gpuvitals doctor`")]
+    HoldersUnknown,
     #[error("another benchmark is running on this host; try again in a minute")]
     OtherBenchmark,
     #[error("it cannot be told whether the GPU is idle; see `gpuvitals doctor`, or pass --force")]
@@ -121,6 +125,8 @@ impl Skip {
             Self::Busy => "busy",
             Self::Process => "process",
             Self::Reserved => "reserved",
+            Self::Held => "held",
+            Self::HoldersUnknown => "holders_unknown",
             Self::OtherBenchmark => "other_benchmark",
             Self::Unknown => "unknown",
             Self::Mig => "mig",

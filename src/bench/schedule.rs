@@ -301,10 +301,7 @@ mod tests {
 
     #[test]
     fn one_sign_of_use_or_doubt_restarts_the_wait() {
-        let process = Process {
-            pid: 1,
-            memory_bytes: None,
-        };
+        let process = Process::default();
         for (load, occupancy, reason) in [
             (BUSY, vacant(), Skip::Busy),
             (

@@ -119,15 +119,26 @@ impl Scheduler {
         }
     }
 
-    /// The examination to start now, if any. `claims` is `None` when they cannot be read.
-    pub fn next(&mut self, now: Duration, claims: Option<&[Claim]>) -> Option<Appointment> {
+    /// The examination to start now, if any. `held` are the GPUs that pods and jobs hold. It and
+    /// `claims` are `None` when they cannot be read.
+    pub fn next(
+        &mut self,
+        now: Duration,
+        claims: Option<&[Claim]>,
+        held: Option<&[Uuid]>,
+    ) -> Option<Appointment> {
         let reserved = |gpu: &Uuid| {
             claims
                 .unwrap_or_default()
                 .iter()
                 .any(|claim| claim.reserves(gpu))
         };
-        for (_, state) in self.states.iter_mut().filter(|(gpu, _)| reserved(gpu)) {
+        let is_held = |gpu: &Uuid| held.unwrap_or_default().contains(gpu);
+        for (_, state) in self
+            .states
+            .iter_mut()
+            .filter(|(gpu, _)| reserved(gpu) || is_held(gpu))
+        {
             state.schedule.observe_reservation(now);
         }
         if self.running.is_some()
@@ -144,6 +155,8 @@ impl Scheduler {
             let obstacle = match claims {
                 None => Err(Skip::Unknown),
                 _ if reserved(&gpu.uuid) => Err(Skip::Reserved),
+                _ if held.is_none() => Err(Skip::HoldersUnknown),
+                _ if is_held(&gpu.uuid) => Err(Skip::Held),
                 Some(claims) if claims.iter().any(Claim::is_benchmark) => Err(Skip::OtherBenchmark),
                 _ => state.schedule.idleness(now),
             };

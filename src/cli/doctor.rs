@@ -1,14 +1,23 @@
 //! `gpuvitals doctor`: what works on this host, what does not, and why.
 
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::flags::{DataDir, RunDir};
 use super::output::{Cell, Output};
 use super::probe::Disable;
+use super::workloads::SourceFlags;
+use crate::bench::Claims;
+use crate::daemon;
 use crate::model::parse_duration;
-use crate::probe::{Card, Failure, Group, Standing, Survey, SurveyError, Surveyed, survey};
+use crate::probe::{
+    Card, Failure, Group, Standing, Survey, SurveyError, Surveyed, proc_dir, survey,
+};
+use crate::workloads::{Listing, Origin, Processes, Sources, job_mapping, kubelet};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -17,6 +26,12 @@ pub struct Args {
     timeout: Duration,
     #[command(flatten)]
     disable: Disable,
+    #[command(flatten)]
+    sources: SourceFlags,
+    #[command(flatten)]
+    data_dir: DataDir,
+    #[command(flatten)]
+    run_dir: RunDir,
     #[command(flatten)]
     output: Output,
 }
@@ -37,11 +52,13 @@ const FAULTS: [&str; 5] = ["down", "missing", "failing", "implausible", "lost"];
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let groups = args.disable.remaining();
-    let findings = match survey(&groups, args.timeout) {
+    let mut findings = match survey(&groups, args.timeout) {
         Ok(survey) => explain(&survey),
         Err(SurveyError::Crashed(_)) => find_crash(&groups, args.timeout),
         Err(error) => vec![finding("driver", "down", error)],
     };
+    let claims = args.run_dir.claims(&args.data_dir);
+    findings.extend(workloads(args.sources.into(), claims, args.timeout));
     let rows = findings.iter().map(|finding| {
         let gpus: Vec<String> = finding.gpus.iter().map(u32::to_string).collect();
         let detail = match finding.readings.join(", ") {
@@ -200,5 +217,54 @@ fn find_crash(groups: &[Group], timeout: Duration) -> Vec<Finding> {
             "NVML crashes; reinstall the driver, or try another version",
         ));
     }
+    findings
+}
+
+/// One finding for each source of workloads.
+fn workloads(sources: Sources, claims: Claims, timeout: Duration) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut check = |origin: Origin, read: Box<dyn FnOnce() -> Listing + Send>| {
+        // A directory may be on a file system that hangs.
+        let (sender, answer) = mpsc::channel();
+        thread::spawn(move || sender.send(read()));
+        let late = |_| Listing::failed("reading it does not finish; check its file system".into());
+        let Listing { holds, problem } = answer.recv_timeout(timeout).unwrap_or_else(late);
+        let (status, detail) = match (origin, problem) {
+            (Origin::Proc, None) => ("ok", "processes can be traced to their workloads".into()),
+            (Origin::Proc, Some(problem)) => ("hidden", problem),
+            (_, None) => (
+                "ok",
+                format!("devices held: {}", holds.unwrap_or_default().len()),
+            ),
+            (_, Some(problem)) => (
+                "failing",
+                format!("no benchmark will run on schedule: {problem}"),
+            ),
+        };
+        findings.push(finding(origin.label(), status, detail));
+    };
+    let logs = sources.container_log_dir;
+    let unnamed = (sources.kubelet_socket.as_ref()).and_then(|_| std::fs::read_dir(&logs).err());
+    let unnamed = unnamed.map(|error| {
+        format!("{logs:?}: {error}; on a shared GPU, processes are known only by their pod's UID; mount that directory")
+    });
+    check(
+        Origin::Proc,
+        Box::new(|| Processes::new(proc_dir(), logs).listing()),
+    );
+    check(
+        Origin::Reservations,
+        Box::new(move || daemon::reservations(&claims).0),
+    );
+    if let Some(socket) = sources.kubelet_socket {
+        check(Origin::Kubelet, Box::new(move || kubelet::read(&socket)));
+    }
+    if let Some(dir) = sources.job_mapping_dir {
+        check(
+            Origin::JobMapping,
+            Box::new(move || job_mapping::read(&dir)),
+        );
+    }
+    findings.extend(unnamed.map(|detail| finding("container_logs", "hidden", detail)));
     findings
 }

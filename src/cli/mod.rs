@@ -16,6 +16,7 @@ mod schedule;
 mod serve;
 mod sql;
 mod tune;
+mod workloads;
 
 use std::process::ExitCode;
 

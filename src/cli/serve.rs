@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 
 use super::flags::{self, DataDir, RunDir};
 use crate::bench::Claims;
-use crate::daemon::{self, Options};
+use crate::daemon::{self, Options, WorkloadOptions};
 use crate::exposition::Names;
 use crate::history::Retention;
 use crate::model::{Selection, parse_duration};
@@ -58,6 +58,10 @@ pub struct Args {
     retention_time: Option<Duration>,
     #[command(flatten)]
     bench: super::schedule::Flags,
+    #[command(flatten)]
+    workload_sources: super::workloads::SourceFlags,
+    #[command(flatten)]
+    workload_limits: super::workloads::LimitFlags,
     /// Show eight simulated GPUs, with a history that is thrown away
     #[arg(long, env = "GPUVITALS_DEMO", value_parser = BoolishValueParser::new())]
     demo: bool,
@@ -103,6 +107,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         push_address: args.push_address,
         push_token: push_token.transpose()?,
         probe: args.probe.options(args.gpus, args.interval),
+        workloads: WorkloadOptions {
+            sources: args.workload_sources.into(),
+            limits: args.workload_limits.into(),
+            claims: claims.clone(),
+            interval: args.interval,
+            demo: args.demo,
+        },
         bench: args.bench.options(args.interval, &data_dir, claims),
         metric_names: args.metric_names,
         data_dir,

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use super::workloads::Workloads;
 use crate::apps::{Apps, Push};
 use crate::bench::{
     self, Appointment, Claims, Examination, Examiner, Scheduler, Settings, Stop, Timing,
@@ -35,6 +36,7 @@ struct Shared {
     shutdown: Arc<AtomicBool>,
     sink: Sink,
     apps: Arc<Apps>,
+    workloads: Workloads,
     clock: Arc<dyn Clock>,
 }
 
@@ -43,6 +45,7 @@ impl Benchmarks {
         options: Options,
         sink: Sink,
         apps: Arc<Apps>,
+        workloads: Workloads,
         clock: Arc<dyn Clock>,
     ) -> std::io::Result<Self> {
         let shared = Arc::new(Shared {
@@ -50,6 +53,7 @@ impl Benchmarks {
             shutdown: Arc::default(),
             sink,
             apps,
+            workloads,
             clock,
         });
         if let Err(error) = options.claims.prepare() {
@@ -110,7 +114,7 @@ impl Shared {
             options.claims.clone(),
             self.shutdown.clone(),
         ));
-        let (mut last_read, mut last_problem) = (self.clock.now(), None);
+        let mut last_read = self.clock.now();
         thread::scope(|scope| {
             while !self.shutdown.load(Relaxed) {
                 let now = self.clock.now();
@@ -123,17 +127,11 @@ impl Shared {
                 if let Ok(mut idle) = examiner.try_lock() {
                     idle.is_stuck();
                 }
-                let claims = options.claims.all().map_err(|error| error.to_string());
-                let problem = claims.as_ref().err();
-                if let Some(problem) =
-                    problem.filter(|&problem| Some(problem) != last_problem.as_ref())
-                {
-                    tracing::warn!("no benchmark will run: {problem}");
-                }
-                last_problem = problem.cloned();
-
+                // The workloads read the claims too, and report what is wrong with them.
+                let (claims, held) = (options.claims.all(), self.workloads.held());
                 let mut scheduler = self.scheduler();
-                let appointment = scheduler.next(now.monotonic, claims.as_deref().ok());
+                let appointment =
+                    scheduler.next(now.monotonic, claims.as_deref().ok(), held.as_deref());
                 let frames = scheduler.frames(now, claims.as_deref().ok());
                 drop(scheduler);
                 frames

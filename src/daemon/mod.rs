@@ -7,6 +7,7 @@ mod archive;
 mod benchmarks;
 mod demo;
 mod dispatch;
+mod workloads;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,6 +32,8 @@ use crate::web::{self, Address, PushSocket, limits};
 use benchmarks::Benchmarks;
 pub use benchmarks::Options as BenchOptions;
 use dispatch::Dispatcher;
+use workloads::Workloads;
+pub use workloads::{Options as WorkloadOptions, reservations};
 
 pub struct Options {
     pub web_address: Address,
@@ -38,6 +41,7 @@ pub struct Options {
     pub push_token: Option<Token>,
     pub probe: probe::Options,
     pub bench: BenchOptions,
+    pub workloads: WorkloadOptions,
     pub metric_names: Vec<Names>,
     pub data_dir: PathBuf,
     pub run_dir: PathBuf,
@@ -73,11 +77,19 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let apps = archive::resume_apps(dispatcher.clone(), data_dir, clock.clone());
     let apps = Arc::new(apps);
 
+    let workloads = Workloads::start(options.workloads.clone(), dispatcher.sink(), clock.clone());
+    let workloads = workloads.context("cannot start to follow workloads")?;
     let mut bench = options.bench.clone();
     if options.demo {
         bench.timing.every = Timing::NEVER;
     }
-    let benchmarks = Benchmarks::start(bench, dispatcher.sink(), apps.clone(), clock.clone());
+    let benchmarks = Benchmarks::start(
+        bench,
+        dispatcher.sink(),
+        apps.clone(),
+        workloads.clone(),
+        clock.clone(),
+    );
     let benchmarks = benchmarks.context("cannot start the benchmark scheduler")?;
     let start_probe = if options.demo {
         benchmarks.simulate(&options.probe.selection.resolve(&probe::demo::gpus())?);
@@ -85,7 +97,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     } else {
         Probe::start
     };
-    let probe = start_probe(options.probe.clone(), benchmarks.tap());
+    let probe = start_probe(options.probe.clone(), workloads.tap(benchmarks.tap()));
     let probe = probe.context("cannot start the probe")?;
 
     serve_scrapes(web_listener, &options, &dispatcher, &apps, &clock)?;
@@ -110,6 +122,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
                     demo::push(&apps, clock.now().since(started));
                 }
                 tick_apps();
+                workloads.review();
             }
         }
     }

@@ -3,7 +3,8 @@
 use super::page::Page;
 use super::{Names, Present};
 use crate::model::catalogue::readings::*;
-use crate::model::{Gpu, Kind, Metric};
+use crate::model::catalogue::workloads::ALLOCATION;
+use crate::model::{Gpu, Kind, Metric, WorkloadKind};
 use crate::monitor::Series;
 
 pub(super) struct Row {
@@ -139,15 +140,27 @@ pub(super) fn write(
     let mut family = |row: &Row, name: &'static str, unit: OldUnit, spellings: &[Spelling]| {
         for series in row.series(present) {
             let Some(gpu) = series.gpu else { continue };
-            identify(page, present, gpu, series);
-            for (host, driver) in spellings {
-                page.label(host, hostname);
-                page.label(driver, &gpu.driver_version);
+            let holders = |kind| holders(present, series, kind);
+            // Like dcgm-exporter: one pod of those that share a device, and a series for each job.
+            let pod = holders(WorkloadKind::Pod).next();
+            let mut jobs = holders(WorkloadKind::Job).map(|job| job.label("workload"));
+            for job in [jobs.next().unwrap_or_default()].into_iter().chain(jobs) {
+                identify(page, present, gpu, series);
+                for (host, driver) in spellings {
+                    page.label(host, hostname);
+                    page.label(driver, &gpu.driver_version);
+                }
+                if let Some(pod) = pod {
+                    page.label("container", pod.label("container"));
+                    page.label("namespace", pod.label("namespace"));
+                    page.label("pod", pod.label("workload"));
+                }
+                page.label("hpc_job", job);
+                if series.metric == &XID_LAST {
+                    describe_xid(page, series);
+                }
+                page.end_series(unit.convert(series.value));
             }
-            if series.metric == &XID_LAST {
-                describe_xid(page, series);
-            }
-            page.end_series(unit.convert(series.value));
         }
         let kind = match unit {
             NvlinkRate => Kind::Counter,
@@ -177,6 +190,20 @@ pub(super) fn write(
         }
     }
     Ok(())
+}
+
+/// The holders of the GPU or the MIG instance that a series is of.
+fn holders<'a>(
+    present: &'a Present,
+    series: &'a Series,
+    kind: WorkloadKind,
+) -> impl Iterator<Item = &'a Series<'a>> {
+    let index = |series: &Series| series.gpu.map(|gpu| gpu.index);
+    present.family(&ALLOCATION).iter().filter(move |hold| {
+        index(hold) == index(series)
+            && hold.label("kind") == kind.label()
+            && hold.label("gpu_instance") == series.label("gpu_instance")
+    })
 }
 
 fn identify(page: &mut Page, present: &Present, gpu: &Gpu, series: &Series) {

@@ -6,7 +6,7 @@ use rusqlite::Connection;
 
 use super::block::{Column, Packer};
 use super::codec::Effort;
-use super::{Result, head, series, tables};
+use super::{Result, head, series, tables, usage};
 use crate::model::{
     AppRun, BenchResult, Event, Frame, Gpu, Labels, Metric, Record, Source, Storage, Uuid,
 };
@@ -40,6 +40,7 @@ pub struct Batch {
     events: Vec<Event>,
     results: Vec<BenchResult>,
     runs: HashMap<(String, String, u32), AppRun>,
+    usage: usage::Pending,
     frame_bytes: usize,
     other_bytes: usize,
 }
@@ -53,7 +54,7 @@ impl Batch {
                 let by_uuid = gpus.iter().map(|gpu| (gpu.uuid.clone(), gpu.clone()));
                 self.gpus.extend(by_uuid);
             }
-            Record::Event(_) | Record::Benchmark(_) | Record::Run(_)
+            Record::Event(_) | Record::Benchmark(_) | Record::Run(_) | Record::Usage(_)
                 if self.other_bytes > LIMIT_BYTES =>
             {
                 return false;
@@ -72,6 +73,7 @@ impl Batch {
                 self.other_bytes += bytes(run);
                 self.other_bytes -= self.runs.insert(key, run.clone()).as_ref().map_or(0, bytes);
             }
+            Record::Usage(usages) => self.other_bytes += 2 * ENTRY_BYTES * self.usage.add(usages),
             _ => {}
         }
         true
@@ -161,6 +163,7 @@ impl Batch {
         for run in self.runs.values() {
             tables::store_run(db, run)?;
         }
+        self.usage.write(db)?;
         transaction.commit()?;
         Ok(head_bytes)
     }

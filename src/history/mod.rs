@@ -20,6 +20,7 @@ mod series;
 mod spool;
 mod sql;
 mod tables;
+mod usage;
 mod virtual_table;
 mod weights;
 mod writer;

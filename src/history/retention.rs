@@ -116,13 +116,14 @@ fn delete_chunks(db: &Connection, condition: &str, limit: u64) -> Result<bool> {
         && db.execute(&format!("DELETE FROM chunks WHERE id IN ({chosen})"), [])? > 0)
 }
 
-/// The last resort: the oldest twentieth of the summaries, the events or the runs, whichever take
-/// most room, so that a flood of one kind costs the others nothing.
+/// The last resort: the oldest twentieth of the summaries, events, runs or workloads, whichever
+/// take most room, so that a flood of one kind costs the others nothing.
 fn delete_oldest_plain_rows(db: &Connection) -> Result<bool> {
     let tables = [
         ("summaries", "hour"),
         ("event_log", "id"),
         ("run_log", "last_seen_ms"),
+        ("workload_log", "slot"),
     ];
     let mut largest = (0, tables[0]);
     for (table, age) in tables {

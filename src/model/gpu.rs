@@ -41,11 +41,15 @@ pub struct Gpu {
     pub minor: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     /// The id as NVML gives it, which may be from another PID namespace than ours.
     pub pid: u32,
     pub memory_bytes: Option<u64>,
+    /// Under MIG.
+    pub gpu_instance: Option<u32>,
+    /// In the last second. It is read only where processes share a GPU.
+    pub utilization_percent: Option<u32>,
 }
 
 /// What stands in the way of a benchmark. `None` means unknown. A feature that the GPU does not

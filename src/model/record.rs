@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BenchResult, Gpu, Metric, Moment, Occupancy, Timestamp, Uuid};
+use super::{BenchResult, Gpu, Metric, Moment, Occupancy, Timestamp, Usage, Uuid};
 
 /// Where a source puts its records. A call returns promptly.
 pub type Sink = Arc<dyn Fn(Record) + Send + Sync>;
@@ -24,6 +24,8 @@ pub enum Record {
     Event(Event),
     Benchmark(Box<BenchResult>),
     Run(AppRun),
+    /// What workloads took since the last such record of their GPU.
+    Usage(Vec<Usage>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +96,7 @@ pub enum Source {
     Apps,
     Bench,
     History,
+    Workloads,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -92,8 +92,11 @@ impl LoadMonitor {
                 };
                 frames.insert(frame.source, frame);
             }
-            Record::Occupancy { .. } | Record::Event(_) | Record::Benchmark(_) | Record::Run(_) => {
-            }
+            Record::Occupancy { .. }
+            | Record::Event(_)
+            | Record::Benchmark(_)
+            | Record::Run(_)
+            | Record::Usage(_) => {}
         }
     }
 

@@ -45,12 +45,8 @@ pub(super) fn run(options: &Options, sink: &Sink, orders: &Receiver<Order>) {
             let (load, memory) = work(gpu.index, at.wall.as_seconds());
             let samples = model.step(load, memory, options.interval.as_secs_f64());
             sink(frame(Source::Readings, Some(&gpu.uuid), at, samples));
-            let process = Process {
-                pid: 0,
-                memory_bytes: Some(memory as u64),
-            };
             let occupancy = Occupancy {
-                processes: Some((memory > 0.0).then_some(process).into_iter().collect()),
+                processes: Some(processes(gpu.index, load, memory)),
                 mig: Some(false),
                 exclusive: Some(false),
                 display: Some(false),
@@ -85,6 +81,22 @@ fn work(index: u32, time: f64) -> (f64, f64) {
         _ => (0.0, 0.0),
     };
     (load, share * MEMORY)
+}
+
+/// The demo's workloads know them by their ids. GPU 5 is shared.
+fn processes(index: u32, load: f64, memory: f64) -> Vec<Process> {
+    let shares: &[f64] = match index {
+        _ if memory == 0.0 => &[],
+        5 => &[0.7, 0.3],
+        _ => &[1.0],
+    };
+    let process = |(pid, share): (u32, &f64)| Process {
+        pid,
+        memory_bytes: Some((memory * share) as u64),
+        gpu_instance: None,
+        utilization_percent: Some((load * share * 100.0).round() as u32),
+    };
+    (100 * index + 1..).zip(shares).map(process).collect()
 }
 
 #[derive(Clone, Default)]

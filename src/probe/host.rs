@@ -139,3 +139,8 @@ pub fn nvml_bus_id(address: &str) -> String {
 fn word(folder: &Path, file: &str) -> Option<String> {
     Some(fs::read_to_string(folder.join(file)).ok()?.trim().into())
 }
+
+/// Where processes are looked up.
+pub fn proc_dir() -> PathBuf {
+    Host::new().path("proc")
+}

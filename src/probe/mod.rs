@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use failure::Failure;
 pub use group::Group;
-pub use host::{Card, Standing};
+pub use host::{Card, Standing, proc_dir};
 pub use nvml::run_child;
 pub use protocol::Gap;
 pub use survey::{Survey, SurveyError, Surveyed, survey};

@@ -2,11 +2,12 @@
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
+use nvml_wrapper::error::NvmlError;
 
 use super::activity::{instances, is_partitioned};
 use super::raw::{self, Kind};
 use super::sheet::{Sheet, either};
-use crate::model::{Occupancy, Process};
+use crate::model::{Clock, Occupancy, Process, SystemClock};
 use crate::probe::Failure;
 
 pub fn read(device: &Device, sheet: &mut Sheet) -> Occupancy {
@@ -23,6 +24,10 @@ pub fn read(device: &Device, sheet: &mut Sheet) -> Occupancy {
             let lists: Result<Vec<_>, _> = instances.iter().map(processes).collect();
             Ok(lists?.concat())
         }),
+        Ok(mut shared) if shared.len() > 1 && mig != Some(true) => {
+            add_utilization(device, &mut shared);
+            Ok(shared)
+        }
         listed => listed,
     };
     Occupancy {
@@ -42,4 +47,24 @@ fn processes(device: &Device) -> Result<Vec<Process>, Failure> {
         all.append(&mut more);
     }
     Ok(all)
+}
+
+/// A driver that does not tell leaves the processes without it.
+fn add_utilization(device: &Device, processes: &mut [Process]) {
+    // NVML stamps its samples with the wall clock, in microseconds.
+    let since = (SystemClock.now().wall.0 - 1000).max(0) as u64 * 1000;
+    let samples = match device.process_utilization_stats(since) {
+        Ok(samples) => samples,
+        // Only processes that were active have samples.
+        Err(NvmlError::NotFound) => Vec::new(),
+        Err(_) => return,
+    };
+    for process in processes {
+        let own = samples.iter().filter(|sample| sample.pid == process.pid);
+        let own = own
+            .map(|sample| sample.sm_util)
+            .filter(|&percent| percent <= 100);
+        let count = own.clone().count().max(1) as u32;
+        process.utilization_percent = Some(own.sum::<u32>().div_ceil(count));
+    }
 }

@@ -128,6 +128,8 @@ pub fn processes(device: &Device, kind: Kind) -> Result<Vec<Process>, Failure> {
         pid: found.pid,
         // All ones stand for a size that the driver does not know, as under WSL.
         memory_bytes: Some(found.usedGpuMemory).filter(|&bytes| bytes != u64::MAX),
+        gpu_instance: Some(found.gpuInstanceId).filter(|&id| id != u32::MAX),
+        utilization_percent: None,
     };
     Ok(found.into_iter().map(process).collect())
 }

@@ -272,11 +272,34 @@ void list(Gpu gpu, char type, u32* count, Process* out) {
     if (!gpu->has(folder + "pid") || gpu->text(folder + "type").find(type) == string::npos) continue;
     processes.push_back({u32(gpu->number(folder + "pid")), u64(-1)});
     attempt([&] { processes.back().memory = gpu->number(folder + "used_memory"); });
+    attempt([&] { processes.back().gpu_instance = gpu->number(folder + "gpu_instance_id", "gpu_instance_id"); });
   }
   bool fits = processes.size() <= *count;
   *count = processes.size();
   if (!fits) throw INSUFFICIENT_SIZE;
   std::copy(processes.begin(), processes.end(), out);
+}
+
+struct ProcessSample {
+  u32 pid;
+  u64 time;
+  u32 sm, memory, encoder, decoder;
+};
+
+// Only a process with a `sm_util` has a sample, which was taken just now.
+void list_samples(Gpu gpu, ProcessSample* out, u32* count, u64 since) {
+  look(gpu->prefix + "process_utilization");
+  u64 now = std::chrono::system_clock::now().time_since_epoch() / 1us;
+  std::vector<ProcessSample> samples;
+  for (int position = 0; position < 64 && since < now; position++) {
+    string folder = "processes/" + to_string(position) + "/";
+    if (gpu->has(folder + "sm_util")) samples.push_back({u32(gpu->number(folder + "pid")), now, u32(gpu->number(folder + "sm_util"))});
+  }
+  if (samples.empty()) throw NOT_FOUND;
+  bool fits = out && samples.size() <= *count;
+  *count = samples.size();
+  if (!fits) throw INSUFFICIENT_SIZE;
+  std::copy(samples.begin(), samples.end(), out);
 }
 
 struct MemoryV2 {
@@ -346,6 +369,7 @@ OF_GPU(GetGridLicensableFeatures_v4, (Gpu gpu, Licences* out), {
 OF_GPU(GetComputeRunningProcesses_v3, (Gpu gpu, u32* count, Process* out), list(gpu, 'C', count, out))
 OF_GPU(GetGraphicsRunningProcesses_v3, (Gpu gpu, u32* count, Process* out), list(gpu, 'G', count, out))
 OF_GPU(GetMPSComputeRunningProcesses_v3, (Gpu gpu, u32* count, Process* out), list(gpu, 'M', count, out))
+OF_GPU(GetProcessUtilization, (Gpu gpu, ProcessSample* out, u32* count, u64 since), list_samples(gpu, out, count, since))
 
 OF_GPU(GetMigMode, (Gpu gpu, u32* current, u32* pending), *pending = *current = gpu->number("mig_mode/current_mig"))
 OF_GPU(GetMaxMigDeviceCount, (Gpu gpu, u32* out), *out = MIG_SLOTS)

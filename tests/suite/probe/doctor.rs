@@ -42,7 +42,8 @@ impl Report {
 fn doctor(host: &Nvml, flags: &[&str]) -> Report {
     let output = host
         .apply(&mut gpuvitals())
-        .args(["doctor", "--format", "json"])
+        .args(["doctor", "--format", "json", "--run-dir"])
+        .arg(host.path("run"))
         .args(flags)
         .output()
         .unwrap();
@@ -207,7 +208,8 @@ fn the_group_in_which_nvml_crashes_is_found_and_can_be_left_out() {
     let host = Nvml::new(1);
     host.set(0, "utilization/encoder_util", "crash");
     let report = doctor(&host, &[]);
-    assert_eq!(report.findings.len(), 1);
+    let failing = report.findings.iter().filter(|f| f.status == "failing");
+    assert_eq!(failing.count(), 1);
     assert!(
         report
             .find("video", "failing")

@@ -42,7 +42,12 @@ fn each_process_is_listed_once_and_unknown_memory_is_no_number() {
         (12, None),
         (13, Some(2 << 20)),
     ];
-    let expected = expected.map(|(pid, memory_bytes)| Process { pid, memory_bytes });
+    let expected = expected.map(|(pid, memory_bytes)| Process {
+        pid,
+        memory_bytes,
+        utilization_percent: Some(0),
+        ..Process::default()
+    });
     assert_eq!(occupancy(&host).processes, Some(expected.into()));
 
     host.clear_processes(0);

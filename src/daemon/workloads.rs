@@ -1,0 +1,164 @@
+//! Reads each source of workloads on a thread of its own, so that none can delay a tick, and gives
+//! the tracker the probe's records.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use crate::bench::{Claims, Holder};
+use crate::model::{Clock, Sink, Uuid, Workload, WorkloadKind};
+use crate::probe;
+use crate::workloads::{
+    Device, Hold, Limits, Listing, Origin, Processes, Sources, Tracker, demo, job_mapping, kubelet,
+};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub sources: Sources,
+    pub limits: Limits,
+    pub claims: Claims,
+    /// Of the readings.
+    pub interval: Duration,
+    pub demo: bool,
+}
+
+/// Its threads end when the last handle is dropped. Nobody waits for them: a source may hang.
+#[derive(Clone)]
+pub struct Workloads {
+    shared: Arc<Shared>,
+    lookups: Thread,
+}
+
+struct Shared {
+    tracker: Mutex<Tracker>,
+    sink: Sink,
+    clock: Arc<dyn Clock>,
+}
+
+impl Workloads {
+    pub fn start(options: Options, sink: Sink, clock: Arc<dyn Clock>) -> io::Result<Self> {
+        let pause = options.interval.min(Duration::from_secs(1));
+        let (mut socket, mut dir) = (
+            options.sources.kubelet_socket,
+            options.sources.job_mapping_dir,
+        );
+        if options.demo {
+            (socket, dir) = (None, None);
+        }
+        let mut origins = vec![Origin::Reservations, Origin::Proc];
+        origins.extend(socket.as_ref().map(|_| Origin::Kubelet));
+        origins.extend(dir.as_ref().map(|_| Origin::JobMapping));
+        let shared = Arc::new(Shared {
+            tracker: Mutex::new(Tracker::new(options.limits, options.interval, &origins)),
+            sink,
+            clock,
+        });
+        if let Some(socket) = socket {
+            shared.repeat("kubelet", pause * 2, move |shared| {
+                shared.hear(Origin::Kubelet, kubelet::read(&socket));
+            })?;
+        }
+        if let Some(dir) = dir {
+            shared.repeat("job-mapping", pause, move |shared| {
+                shared.hear(Origin::JobMapping, job_mapping::read(&dir));
+            })?;
+        }
+        let mut processes = Processes::new(probe::proc_dir(), options.sources.container_log_dir);
+        let lookups = shared.repeat("workloads", pause, move |shared| {
+            let (pids, now) = (shared.tracker().pids(), shared.clock.now());
+            let owners = if options.demo {
+                shared.hear(Origin::Kubelet, Listing::whole(demo::holds(now.wall)));
+                shared.hear(Origin::Proc, Listing::default());
+                demo::owners(now.wall)
+            } else {
+                shared.hear(Origin::Proc, processes.listing());
+                processes.owners(&pids, now.monotonic)
+            };
+            // A benchmark has its claim before its process, so the claims are read last.
+            let (jobs, benchmarked) = reservations(&options.claims);
+            shared.hear(Origin::Reservations, jobs);
+            shared.tracker().name(owners, &benchmarked, now);
+        })?;
+        Ok(Self { shared, lookups })
+    }
+
+    /// The sink for the probe, which passes each record on to `next`.
+    pub fn tap(&self, next: Sink) -> Sink {
+        let Self { shared, lookups } = self.clone();
+        Arc::new(move |record| {
+            let mut tracker = shared.tracker();
+            let records = tracker.observe(&record);
+            if tracker.has_strangers(&record) {
+                lookups.unpark();
+            }
+            // Under the lock, so that a review cannot overtake them.
+            records.into_iter().for_each(&*shared.sink);
+            drop(tracker);
+            next(record);
+        })
+    }
+
+    /// Call it about once a second.
+    pub fn review(&self) {
+        let mut tracker = self.shared.tracker();
+        let records = tracker.review(self.shared.clock.now());
+        records.into_iter().for_each(&*self.shared.sink);
+    }
+
+    /// The GPUs that a pod or a job holds; `None` while a source cannot be read.
+    pub fn held(&self) -> Option<Vec<Uuid>> {
+        self.shared.tracker().held(self.shared.clock.now())
+    }
+}
+
+impl Shared {
+    fn tracker(&self) -> MutexGuard<'_, Tracker> {
+        self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn repeat(
+        self: &Arc<Self>,
+        name: &str,
+        pause: Duration,
+        mut read: impl FnMut(&Self) + Send + 'static,
+    ) -> io::Result<Thread> {
+        let shared = Arc::downgrade(self);
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            while shared.upgrade().map(|shared| read(&shared)).is_some() {
+                thread::park_timeout(pause);
+            }
+        })?;
+        Ok(thread.thread().clone())
+    }
+
+    fn hear(&self, origin: Origin, listing: Listing) {
+        let problem = listing.problem.clone();
+        let is_news = self.tracker().hear(origin, listing, self.clock.now());
+        match problem {
+            _ if !is_news => {}
+            // That is how most containers run.
+            Some(problem) if origin == Origin::Proc => tracing::info!("{problem}"),
+            Some(problem) => tracing::warn!("no benchmark will run: {problem}"),
+            None => tracing::info!(source = origin.label(), "workloads can be read again"),
+        }
+    }
+}
+
+/// The jobs of `gpuvitals reserve --job`, and the GPUs that are being benchmarked.
+pub fn reservations(claims: &Claims) -> (Listing, Vec<Uuid>) {
+    let (mut holds, mut benchmarked, mut problem) = (Vec::new(), Vec::new(), None);
+    for claim in claims.list() {
+        match claim.map(|claim| (claim.holder, claim.gpus)) {
+            Ok((Holder::Job { id, .. }, gpus)) => holds.extend(gpus.iter().map(|gpu| Hold {
+                workload: Workload::new(WorkloadKind::Job, &id),
+                device: Device::Uuid(gpu.to_string(), None),
+            })),
+            Ok((Holder::Benchmark, gpus)) => benchmarked.extend(gpus),
+            Ok((Holder::Process, _)) => {}
+            Err(error) => problem = Some(error.to_string()),
+        }
+    }
+    let holds = Some(holds);
+    (Listing { holds, problem }, benchmarked)
+}

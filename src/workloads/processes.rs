@@ -1,0 +1,163 @@
+//! Finds the workload of each process that NVML lists, from `/proc`.
+
+use std::cell::LazyCell;
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Listing, cgroup};
+use crate::model::{Workload, WorkloadKind};
+
+/// The kernel gives the host's PID namespace this fixed number.
+const HOST_NAMESPACE: &str = "pid:[4026531836]";
+/// A process is looked up again after about this long, since it may have been moved.
+const LIFETIME: Duration = Duration::from_secs(30);
+/// The same for one that is gone, or whose pod has no name yet.
+const SHORT_LIFETIME: Duration = Duration::from_millis(2500);
+const BENCHMARK_RUN: &[u8] = b"gpuvitals\0bench-run\0";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub workload: Arc<Workload>,
+    /// False if it may be a holder under another name: an unknown process, a pod known only by its
+    /// UID, or a job whose cgroup does not give its number.
+    pub is_named: bool,
+    /// The kernel's short name of the program.
+    pub program: String,
+    pub is_benchmark: bool,
+}
+
+impl Owner {
+    pub fn new(workload: Arc<Workload>, is_named: bool) -> Self {
+        Self {
+            workload,
+            is_named,
+            program: String::new(),
+            is_benchmark: false,
+        }
+    }
+
+    pub fn unknown() -> Self {
+        Self::new(Workload::new(WorkloadKind::Unknown, "unknown"), false)
+    }
+}
+
+/// By process id. A process that has not been looked up, or has just ended, is missing.
+pub type Owners = HashMap<u32, Arc<Owner>>;
+
+pub struct Processes {
+    proc: PathBuf,
+    container_log_dir: PathBuf,
+    problem: Option<String>,
+    /// Each with the time of its next lookup.
+    known: HashMap<u32, (Option<Arc<Owner>>, Duration)>,
+}
+
+impl Processes {
+    pub fn new(proc: PathBuf, container_log_dir: PathBuf) -> Self {
+        let namespace = fs::read_link(proc.join("self/ns/pid"));
+        let problem = if !namespace.is_ok_and(|link| link == Path::new(HOST_NAMESPACE)) {
+            Some(
+                "our process ids are not the host's, so processes are unknown; run the container with --pid=host or hostPID",
+            )
+        } else if File::open(proc.join("1/cgroup")).is_err() {
+            Some(
+                "/proc hides other users' processes, so they are unknown; join the group of its gid= option",
+            )
+        } else {
+            None
+        };
+        Self {
+            proc,
+            container_log_dir,
+            problem: problem.map(Into::into),
+            known: HashMap::new(),
+        }
+    }
+
+    /// It holds nothing, and says whether processes can be looked up.
+    pub fn listing(&self) -> Listing {
+        Listing {
+            holds: None,
+            problem: self.problem.clone(),
+        }
+    }
+
+    /// The owners of these processes. All others are forgotten, since their ids will be reused.
+    pub fn owners(&mut self, pids: &[u32], now: Duration) -> Owners {
+        let pods = LazyCell::new(|| pods_by_container(&self.container_log_dir));
+        let unknown = LazyCell::new(|| Arc::new(Owner::unknown()));
+        let mut known = HashMap::with_capacity(pids.len());
+        for &pid in pids {
+            let before = self.known.get(&pid);
+            known.entry(pid).or_insert_with(|| match before {
+                _ if self.problem.is_some() => (Some(Arc::clone(&unknown)), now),
+                Some(before) if now < before.1 => before.clone(),
+                _ => match self.look_up(pid, |id| pods.get(id).cloned()) {
+                    Some(owner) if before.is_none() && !owner.is_named => {
+                        (Some(Arc::new(owner)), now + SHORT_LIFETIME)
+                    }
+                    // The ranks of a job start together, but are not all due together.
+                    Some(owner) => (Some(Arc::new(owner)), now + LIFETIME * (64 + pid % 64) / 96),
+                    // NVML lists a process for a moment after its end.
+                    None => {
+                        let last = |(owner, _): &(Option<_>, _)| {
+                            owner.clone().unwrap_or_else(|| Arc::clone(&unknown))
+                        };
+                        (before.map(last), now + SHORT_LIFETIME)
+                    }
+                },
+            });
+        }
+        let owners = known.iter();
+        let owners = owners.filter_map(|(&pid, (owner, _))| Some((pid, owner.clone()?)));
+        let owners = owners.collect();
+        self.known = known;
+        owners
+    }
+
+    fn look_up(&self, pid: u32, pod: impl Fn(&str) -> Option<Arc<Workload>>) -> Option<Owner> {
+        let read = |file: &str| {
+            let mut bytes = Vec::with_capacity(4096);
+            let file = File::open(self.proc.join(format!("{pid}/{file}"))).ok()?;
+            file.take(64 << 10).read_to_end(&mut bytes).ok()?;
+            Some(bytes)
+        };
+        let text = read("cgroup")?;
+        let text = String::from_utf8_lossy(&text);
+        let mut owner = cgroup::parse(&text).map_or_else(Owner::unknown, |found| {
+            let by_name = |name| Workload::new(found.kind, name);
+            match (found.kind, found.container.and_then(pod)) {
+                (_, Some(pod)) => Owner::new(pod, true),
+                (WorkloadKind::Pod, _) => Owner::new(by_name(&found.name.replace('_', "-")), false),
+                (WorkloadKind::Job, _) => {
+                    Owner::new(by_name(found.name), found.name.parse::<u64>().is_ok())
+                }
+                _ => Owner::new(by_name(found.name), true),
+            }
+        });
+        let program = read("comm").unwrap_or_default();
+        owner.program = String::from_utf8_lossy(program.trim_ascii_end()).into();
+        // Reading a command line waits for the process's memory, so no other's is read.
+        owner.is_benchmark = owner.program == "gpuvitals"
+            && read("cmdline").is_some_and(|line| line == BENCHMARK_RUN);
+        Some(owner)
+    }
+}
+
+/// The kubelet's API has no ids that a cgroup has, but the names of its links to the containers'
+/// logs do: `<pod>_<namespace>_<container>-<id>.log`.
+fn pods_by_container(dir: &Path) -> HashMap<String, Arc<Workload>> {
+    let links = fs::read_dir(dir).into_iter().flatten().flatten();
+    let pod = |link: fs::DirEntry| {
+        let name = link.file_name().into_string().ok()?;
+        let (names, id) = name.strip_suffix(".log")?.rsplit_once('-')?;
+        let (pod, rest) = names.split_once('_')?;
+        let (namespace, container) = rest.split_once('_')?;
+        Some((id.into(), Workload::pod(namespace, pod, container)))
+    };
+    links.filter_map(pod).collect()
+}

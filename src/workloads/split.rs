@@ -1,0 +1,143 @@
+//! Shares one tick of one GPU among its workloads. docs/workloads.md states these rules.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::processes::Owner;
+use crate::model::{Amounts, Process, Workload, WorkloadKind};
+
+/// What the board did in one tick.
+#[derive(Debug, Default)]
+pub struct Tick {
+    pub seconds: f64,
+    pub joules: Option<f64>,
+    pub throttled: Option<bool>,
+    /// The MIG instances, or else the whole GPU.
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    pub instance: Option<u32>,
+    /// Its fraction of the GPU.
+    pub size: f64,
+    pub utilization: Option<f64>,
+}
+
+/// A workload's presence on one GPU.
+#[derive(Debug, Default)]
+pub struct Party<'a> {
+    /// MIG instances, or `None` for the whole GPU.
+    pub holds: Vec<Option<u32>>,
+    pub processes: Vec<(&'a Process, &'a Owner)>,
+    pub amounts: Amounts,
+}
+
+#[derive(Debug, Default)]
+pub struct Parties<'a> {
+    pub by_workload: BTreeMap<Arc<Workload>, Party<'a>>,
+    /// A holder without processes may have some that are not known to be its own.
+    pub in_doubt: bool,
+}
+
+fn overlap(a: Option<u32>, b: Option<u32>) -> bool {
+    a.is_none() || b.is_none() || a == b
+}
+
+/// Whether a process on a device with one holder is that holder's.
+fn belongs(owner: &Owner, holder: &Workload) -> bool {
+    use WorkloadKind::*;
+    match owner.workload.kind {
+        Unknown => true,
+        kind @ (Pod | Job) => !owner.is_named && kind == holder.kind,
+        // Schedulers other than Slurm run their jobs in units and containers.
+        _ => holder.kind == Job,
+    }
+}
+
+impl<'a> Parties<'a> {
+    /// `holds` is sorted, and has each hold once.
+    pub fn gather(
+        holds: &'a [(Arc<Workload>, Option<u32>)],
+        processes: impl Iterator<Item = (&'a Process, &'a Owner)>,
+    ) -> Self {
+        let mut parties = Self::default();
+        for (workload, instance) in holds {
+            parties.party(workload).holds.push(*instance);
+        }
+        for (process, owner) in processes {
+            let on_device = |(_, instance): &&(_, _)| overlap(*instance, process.gpu_instance);
+            let mut holders = holds.iter().filter(on_device).map(|(holder, _)| holder);
+            let sole = holders
+                .next()
+                .filter(|first| holders.all(|other| other == *first));
+            let holder = sole.filter(|holder| belongs(owner, holder));
+            parties.in_doubt |= holder.is_none() && !owner.is_named;
+            let party = parties.party(holder.unwrap_or(&owner.workload));
+            party.processes.push((process, owner));
+        }
+        parties
+    }
+
+    fn party(&mut self, workload: &Arc<Workload>) -> &mut Party<'a> {
+        self.by_workload.entry(workload.clone()).or_default()
+    }
+
+    /// Fills in each party's amounts, and returns the energy that went to them.
+    pub fn split(&mut self, tick: &Tick) -> f64 {
+        tick.parts.iter().for_each(|part| self.share(tick, part));
+        let mut joules = 0.0;
+        for party in self.by_workload.values_mut() {
+            let sizes = party.processes.iter().map(|(own, _)| own.memory_bytes);
+            let known = !(self.in_doubt && party.processes.is_empty());
+            let bytes = sizes.map(|bytes| Some(bytes? as f64));
+            let bytes = bytes.fold(known.then_some(0.0), |sum, more| Some(sum? + more?));
+            party.amounts.peak_memory_bytes = bytes;
+            party.amounts.held_seconds = tick.seconds * f64::from(!party.holds.is_empty());
+            joules += party.amounts.energy_joules.unwrap_or_default();
+        }
+        joules
+    }
+
+    fn share(&mut self, tick: &Tick, part: &Part) {
+        // Each party on this part, and the utilization of its processes there if it has any.
+        let mut present: Vec<(&mut Amounts, Option<f64>)> = Vec::new();
+        for party in self.by_workload.values_mut() {
+            let own = party.processes.iter().map(|(process, _)| process);
+            let activity = own
+                .filter(|own| part.instance.is_none() || own.gpu_instance == part.instance)
+                .map(|own| f64::from(own.utilization_percent.unwrap_or_default()))
+                .reduce(|a, b| a + b);
+            let holds = party.holds.iter().any(|&held| overlap(held, part.instance));
+            if holds || activity.is_some() {
+                present.push((&mut party.amounts, activity));
+            }
+        }
+        let activities = present.iter().filter_map(|(_, activity)| *activity);
+        let (users, total) = (activities.clone().count() as f64, activities.sum::<f64>());
+        let (parties, seconds) = (present.len() as f64, tick.seconds * part.size);
+        for (amounts, activity) in present {
+            let weight = match activity {
+                Some(activity) if total > 0.0 => Some(activity / total),
+                Some(_) => Some(1.0 / users),
+                None if users == 0.0 => Some(1.0 / parties),
+                None => (!self.in_doubt).then_some(0.0),
+            };
+            // Without a process nothing runs, even on a MIG instance that has no utilization.
+            let vacant = activity.is_none() && !self.in_doubt;
+            let busy = (part.utilization.zip(weight)).map(|(busy, weight)| busy * weight);
+            let busy = busy.or(vacant.then_some(0.0));
+            let while_so = |so: bool| f64::from(so) * seconds / parties;
+            amounts.add(&Amounts {
+                gpu_seconds: while_so(true),
+                measured_seconds: busy.map_or(0.0, |_| seconds),
+                busy_seconds: busy.map(|busy| busy * seconds),
+                idle_seconds: busy.map(|busy| while_so(busy == 0.0)),
+                throttled_seconds: tick.throttled.map(while_so),
+                energy_joules: (tick.joules.zip(weight))
+                    .map(|(all, weight)| all * part.size * weight),
+                ..Amounts::default()
+            });
+        }
+    }
+}
