@@ -15,10 +15,11 @@ pub struct Card {
 }
 
 impl Card {
-    /// The size of a run's buffers. A run may take 2 GiB and 5% of the card; the rest of that is
-    /// left for the context.
-    pub fn arena_bytes(&self) -> u64 {
-        (self.memory_bytes / 20).min(2 << 30) / 8 * 5
+    /// The size of a run's buffers. A run may take 2 GiB and 5% of the card, with its context, its
+    /// kernels and one more small allocation.
+    pub fn arena_bytes(&self, context_bytes: u64) -> u64 {
+        let limit = (self.memory_bytes / 20).min(2 << 30);
+        (limit / 8 * 5).min(limit.saturating_sub(context_bytes / 4 * 5))
     }
 
     /// The theoretical limit, at the clock that the multiprocessors ran at.
@@ -81,16 +82,18 @@ mod tests {
     }
 
     #[test]
-    fn buffers_shrink_with_the_card() {
-        assert_eq!(a100().arena_bytes(), 1280 << 20);
-        assert_eq!(
-            Card {
-                memory_bytes: 16 << 30,
+    fn buffers_shrink_with_the_card_and_make_room_for_the_context() {
+        for (card, context, arena) in [
+            (81920, 530, 1280),
+            (16384, 100, 511),
+            (10240, 240, 212),
+            (2048, 200, 0),
+        ] {
+            let card = Card {
+                memory_bytes: card << 20,
                 ..a100()
-            }
-            .arena_bytes()
-                >> 20,
-            511
-        );
+            };
+            assert_eq!(card.arena_bytes(context << 20) >> 20, arena);
+        }
     }
 }

@@ -84,14 +84,19 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn open(gpu: &Uuid, peer: Option<&Uuid>) -> Result<Self, Fault> {
+    /// `used_bytes` gives the GPU's memory in use, by NVML.
+    pub fn open(
+        gpu: &Uuid,
+        peer: Option<&Uuid>,
+        used_bytes: impl Fn() -> u64,
+    ) -> Result<Self, Fault> {
         // SAFETY: this only tries to load the library.
         if !unsafe { sys::is_culib_present() } {
             return Err(Fault::Other(
                 "libcuda.so.1 is missing; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility".into(),
             ));
         }
-        let start = Instant::now();
+        let (used_before, start) = (used_bytes(), Instant::now());
         result::init()?;
         let handle = find(gpu)?;
         let context = enter(handle)?;
@@ -114,7 +119,16 @@ impl Device {
             modules: HashMap::new(),
         };
         let granule = 6 * super::memory::LARGEST_TILE_BYTES;
-        device.arena = device.allocate(device.card.arena_bytes() / granule * granule)?;
+        let granules = device
+            .card
+            .arena_bytes(used_bytes().saturating_sub(used_before))
+            / granule;
+        if granules == 0 {
+            return Err(Fault::Other(
+                "a CUDA context alone takes the 5% of this card that a run may use".into(),
+            ));
+        }
+        device.arena = device.allocate(granules * granule)?;
         device.tally = device.allocate(4 * TALLY_SLOTS as u64)?;
         device.zero(device.tally)?;
         if let Some(peer) = peer {

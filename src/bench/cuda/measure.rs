@@ -148,7 +148,7 @@ impl<'a> Lab<'a> {
         let benchmark = task.benchmark;
         let plan = match benchmark {
             _ if benchmark.is_transfer() => transfer::plan()?,
-            _ if benchmark.is_memory() => memory::plan(&self.device.card)?,
+            _ if benchmark.is_memory() => memory::plan(&self.device)?,
             _ => compute::plan(benchmark, &self.device.card)?,
         };
         let known = task

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Fault;
-use super::card::Card;
 use super::device::{Buffer, Device};
 use super::measure::{Config, Plan};
 use crate::bench::Benchmark;
@@ -84,8 +83,8 @@ impl Pattern {
     }
 }
 
-pub fn plan(card: &Card) -> Result<Plan, Fault> {
-    if card.arena_bytes() < 4 * card.l2_bytes {
+pub fn plan(device: &Device) -> Result<Plan, Fault> {
+    if device.arena.bytes < 4 * device.card.l2_bytes {
         return Err(Fault::Unsupported(
             "the memory that a run may take is not well beyond the L2 cache".into(),
         ));

@@ -49,7 +49,7 @@ pub fn run_child() -> std::io::Result<()> {
 
 fn run(request: &Request, parent: &Arc<Parent>) -> Result<Message, Fault> {
     let watch = Watch::start(request, parent.clone())?;
-    let device = Device::open(&request.gpu, request.peer.as_ref())?;
+    let device = Device::open(&request.gpu, request.peer.as_ref(), || watch.used_bytes())?;
     watch.settle();
     let mut lab = Lab::new(device, &watch, parent, &request.strategy);
     for task in &request.tasks {

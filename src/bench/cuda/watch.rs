@@ -119,6 +119,11 @@ impl Watch {
         }
     }
 
+    /// 0 where the GPU has no memory of its own.
+    pub fn used_bytes(&self) -> u64 {
+        self.0.gpu.memory_info().map_or(0, |memory| memory.used)
+    }
+
     pub fn clocks(&self) -> Clocks {
         Clocks {
             sm_hertz: hertz(self.0.gpu.clock_info(Clock::SM)),
