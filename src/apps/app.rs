@@ -3,15 +3,13 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use super::limits;
-use super::push::{AllocatorStats, DistributedStats, GpuStatistics, Instruction, Push};
+use super::fields::{DistributedField, GpuField};
+use super::push::{Instruction, Push};
 use super::run::{Rank, Run};
-use super::values::raise;
+use super::values::{Values, raise};
+use super::{OTHER_INSTRUCTIONS, limits, summary};
 use crate::model::catalogue::apps as metrics;
 use crate::model::{Kind, Moment, Sample};
-
-/// The `instruction` label of the names that come after the limit.
-const OTHER_INSTRUCTIONS: &str = "(other)";
 
 #[derive(Debug, Default)]
 pub(super) struct App {
@@ -22,8 +20,8 @@ pub(super) struct App {
 
 #[derive(Debug, Default)]
 pub(super) struct Totals {
-    gpu_statistics: GpuStatistics,
-    distributed: DistributedStats,
+    gpu_statistics: Values<GpuField>,
+    distributed: Values<DistributedField>,
     /// Calls and seconds.
     instructions: BTreeMap<String, (f64, f64)>,
 }
@@ -40,7 +38,7 @@ impl Totals {
         last.distributed
             .advance(&push.distributed, &mut self.distributed);
         last.allocator
-            .advance(&push.allocator, &mut AllocatorStats::default());
+            .advance(&push.allocator, &mut Values::default());
         for newer in &push.instructions {
             let position = rank.instruction(&newer.name).unwrap_or_else(|position| {
                 let unused = Instruction {
@@ -78,7 +76,7 @@ impl App {
         };
         add(&metrics::RANKS, None, self.running().count() as f64);
 
-        let mut allocators = AllocatorStats::default();
+        let mut allocators = Values::default();
         for rank in self.running() {
             allocators.add_all(&rank.last.allocator);
         }
@@ -92,10 +90,10 @@ impl App {
 
         let distributed_runs = self.runs.values().filter(|run| run.is_distributed());
         if let Some(run) = distributed_runs.max_by_key(|run| run.order) {
-            if let Some(efficiency) = run.parallel_efficiency() {
+            if let Some(efficiency) = summary::parallel_efficiency(run.pushes()) {
                 add(&metrics::EFFICIENCY, None, efficiency);
             }
-            if let Some(balance) = run.load_balance() {
+            if let Some(balance) = summary::load_balance(run.pushes()) {
                 add(&metrics::LOAD_BALANCE, None, balance);
             }
         }

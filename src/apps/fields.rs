@@ -13,8 +13,10 @@ pub struct Field {
 }
 
 /// A group of a push whose members are plain numbers.
-pub trait Group {
+pub trait Group: Copy + 'static {
     const FIELDS: &'static [Field];
+    /// In the order of [`Self::FIELDS`].
+    const ALL: &'static [Self];
     /// How many of the group's units of time make a second.
     const PER_SECOND: f64 = 1.0;
 }
@@ -36,6 +38,7 @@ macro_rules! group {
                 metric: &$metric,
                 label: group!(@label $($label)?),
             }),*];
+            const ALL: &'static [Self] = &[$(Self::$id),*];
             $(const PER_SECOND: f64 = $per_second;)?
         }
 

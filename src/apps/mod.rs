@@ -6,6 +6,7 @@ mod fields;
 mod ledger;
 mod push;
 mod run;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -15,8 +16,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::model::{AppRun, Clock, Frame, Record};
 pub use fields::{AllocatorField, DistributedField, Field, GpuField, Group};
 use ledger::Ledger;
-pub use push::{AllocatorStats, DistributedStats, GpuStatistics, Instruction, Push};
+pub use push::{Instruction, Push, as_name};
+pub use summary::Summary;
 pub use values::{Amount, Values};
+
+/// The name under which instructions count once there is no room for their own.
+pub const OTHER_INSTRUCTIONS: &str = "(other)";
 
 pub mod limits {
     use std::time::Duration;

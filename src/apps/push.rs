@@ -7,11 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::fields::{AllocatorField, DistributedField, GpuField};
 use super::values::{Amount, Values};
 use super::{Refusal, limits};
-use crate::model::Uuid;
-
-pub type GpuStatistics = Values<GpuField>;
-pub type DistributedStats = Values<DistributedField>;
-pub type AllocatorStats = Values<AllocatorField>;
+use crate::model::{AppRun, Timestamp, Uuid};
 
 /// What one rank of a run has done since the run began.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,13 +28,13 @@ pub struct Push {
     #[serde(default, rename = "final")]
     pub is_final: bool,
     #[serde(default, skip_serializing_if = "Values::is_empty")]
-    pub gpu_statistics: GpuStatistics,
+    pub gpu_statistics: Values<GpuField>,
     #[serde(default, skip_serializing_if = "Values::is_empty")]
-    pub distributed: DistributedStats,
+    pub distributed: Values<DistributedField>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instructions: Vec<Instruction>,
     #[serde(default, skip_serializing_if = "Values::is_empty")]
-    pub allocator: AllocatorStats,
+    pub allocator: Values<AllocatorField>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +62,27 @@ impl Push {
         })
     }
 
-    pub(super) fn check(&self) -> Result<(), Refusal> {
+    /// A rank whose last push this is, as the history stores it.
+    pub fn record(
+        &self,
+        first_seen: Timestamp,
+        last_seen: Timestamp,
+        ended: bool,
+    ) -> Option<AppRun> {
+        Some(AppRun {
+            app: self.app.clone(),
+            run: self.run.clone(),
+            rank: self.rank,
+            sequence: self.sequence,
+            gpu: self.gpu.clone(),
+            first_seen,
+            last_seen,
+            ended,
+            statistics: serde_json::to_string(self).ok()?,
+        })
+    }
+
+    pub fn check(&self) -> Result<(), Refusal> {
         let invalid = |problem: String| Err(Refusal::Invalid(problem));
         check_name("app", &self.app)?;
         check_name("run", &self.run)?;
@@ -91,6 +107,17 @@ impl Push {
             }
         }
         Ok(())
+    }
+}
+
+/// The nearest thing to `text` that is valid as a name.
+pub fn as_name(text: &str) -> String {
+    let mut name = text.replace(char::is_control, " ");
+    name.truncate(name.floor_char_boundary(limits::NAME_BYTES));
+    if name.is_empty() {
+        "(unnamed)".into()
+    } else {
+        name
     }
 }
 

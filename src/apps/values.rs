@@ -31,6 +31,12 @@ impl<G: Group + Into<usize>> Values<G> {
         *self.values.get(field.into())?
     }
 
+    pub fn set(&mut self, field: G, value: Option<f64>) {
+        if value.is_some() || !self.is_empty() {
+            *self.slot(field.into()) = value;
+        }
+    }
+
     /// Adds to a field, in the unit of its JSON form.
     pub fn add(&mut self, field: G, amount: f64) {
         *self.slot(field.into()).get_or_insert(0.0) += amount;
