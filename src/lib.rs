@@ -7,6 +7,7 @@ pub mod apps;
 pub mod bench;
 pub mod child;
 pub mod cli;
+pub mod client;
 pub mod daemon;
 pub mod exposition;
 pub mod history;
