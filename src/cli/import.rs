@@ -1,5 +1,6 @@
-//! `gpuvitals import`: nvidia-smi logs into the history.
+//! `gpuvitals import`: nvidia-smi's and SystemDS's logs into the history.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -11,13 +12,14 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::flags::DataDir;
-use super::output::{Cell, Output};
+use super::import_runs::{Contents, Runs, identify};
+use super::output::{Cell, Format, Output};
 use crate::history::{Imported, Spool};
 use crate::import::{Log, Options, Report, Skipped};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Logs of `nvidia-smi --query-gpu=timestamp,… --format=csv`; - is standard input
+    /// Logs of `nvidia-smi --query-gpu=timestamp,… --format=csv`, or of SystemDS with -gpu -stats; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Zone of the host that wrote the logs, such as UTC, Europe/Berlin or +02:00 [default: this host's]
@@ -35,6 +37,14 @@ pub struct Args {
     /// How times are written if a spreadsheet has changed them, such as '%d.%m.%Y %H:%M:%S'
     #[arg(long, env = "GPUVITALS_TIME_FORMAT", value_name = "FORMAT")]
     time_format: Option<String>,
+    /// The application that SystemDS's runs are stored under
+    #[arg(
+        long,
+        env = "GPUVITALS_APP",
+        value_name = "NAME",
+        default_value = "systemds"
+    )]
+    app: String,
     #[command(flatten)]
     data_dir: DataDir,
     #[command(flatten)]
@@ -55,6 +65,14 @@ struct Outcome {
     stored: Imported,
 }
 
+#[derive(Serialize)]
+struct Everything<'a> {
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    logs: &'a [Outcome],
+    #[serde(skip_serializing_if = "Runs::is_empty")]
+    runs: &'a Runs,
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = Options {
         zone: args.timezone.unwrap_or_else(TimeZone::system),
@@ -69,16 +87,30 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .with_finish(ProgressFinish::AndClear)
         .with_message("reading");
     let mut spool = Spool::new(&args.data_dir.path()?)?;
-    let mut reports = Vec::new();
+    let (mut reports, mut runs) = (Vec::new(), Runs::default());
     for file in &args.files {
-        let report = read(file, &options, &args.source, &progress, &mut spool);
-        reports.push(report.with_context(|| format!("nothing was imported: {}", file.display()))?);
+        let mut read = || {
+            let (input, name) = open(file)?;
+            match identify(progress.wrap_read(input), &options)? {
+                Contents::Runs(blocks) => runs.add(&args.app, file, &name, blocks),
+                Contents::Samples(input) => {
+                    let log = Log::new(input, &options)?;
+                    let report = spool_rows(log, &name, &args.source, &mut spool)?;
+                    reports.push((file.display().to_string(), report));
+                    Ok(())
+                }
+            }
+        };
+        read().with_context(|| format!("nothing was imported: {}", file.display()))?;
     }
     progress.set_message("storing");
     let imported = spool.import().context("nothing was imported")?;
+    if !runs.is_empty() {
+        let stored = runs.store(&args.data_dir.path()?);
+        stored.context("no SystemDS log was imported")?;
+    }
     drop(progress);
-    let names = args.files.iter().map(|file| file.display().to_string());
-    let outcomes: Vec<Outcome> = (names.zip(reports).zip(imported))
+    let outcomes: Vec<Outcome> = (reports.into_iter().zip(imported))
         .map(|((file, read), stored)| Outcome { file, read, stored })
         .collect();
     outcomes.iter().for_each(warn);
@@ -101,27 +133,38 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let names = [Cell::text(file), Cell::text(sources.join(" "))];
         names.into_iter().chain(counts.map(Cell::text)).collect()
     });
-    args.output
-        .print(&serde_json::json!({"logs": outcomes}), &header, rows)?;
+    let json = Everything {
+        logs: &outcomes,
+        runs: &runs,
+    };
+    if !outcomes.is_empty() {
+        args.output.print(&json, &header, rows)?;
+    }
+    // One JSON document holds both kinds.
+    if outcomes.is_empty() || !(runs.is_empty() || args.output.format == Format::Json) {
+        runs.print(&json, args.output)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-fn read(
-    file: &Path,
-    options: &Options,
-    source: &Option<String>,
-    progress: &ProgressBar,
-    spool: &mut Spool,
-) -> anyhow::Result<Report> {
-    let (input, name): (Box<dyn Read>, _) = match file.to_str() {
+/// The file's bytes, and its name without the ending.
+fn open(file: &Path) -> io::Result<(Box<dyn Read>, Cow<'_, str>)> {
+    Ok(match file.to_str() {
         Some("-") => (Box::new(io::stdin()), "stdin".into()),
         _ => (
             Box::new(File::open(file)?),
             file.file_stem().unwrap_or_default().to_string_lossy(),
         ),
-    };
-    let mut log = Log::new(progress.wrap_read(input), options)?;
-    let (spooled_log, mut spooled_cards) = (spool.add_log(&name), Vec::new());
+    })
+}
+
+fn spool_rows(
+    mut log: Log<impl Read>,
+    name: &str,
+    source: &Option<String>,
+    spool: &mut Spool,
+) -> anyhow::Result<Report> {
+    let (spooled_log, mut spooled_cards) = (spool.add_log(name), Vec::new());
     while let Some((row, cards)) = log.next_row()? {
         for card in &cards[spooled_cards.len()..] {
             let source = card.host.clone().or_else(|| source.clone());

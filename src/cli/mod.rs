@@ -8,9 +8,11 @@ mod export;
 pub mod flags;
 mod free;
 mod import;
+mod import_runs;
 pub mod output;
 mod probe;
 pub mod recording;
+mod report;
 mod reserve;
 mod schedule;
 mod serve;
@@ -41,10 +43,12 @@ enum Command {
     Average(average::Args),
     /// Query the history with read-only SQL
     Sql(sql::Args),
-    /// Add nvidia-smi logs to the history
+    /// Add nvidia-smi and SystemDS logs to the history
     Import(import::Args),
     /// Write the history's raw samples as CSV or OpenMetrics
     Export(export::Args),
+    /// Show each application run's statistics, efficiency and slowest instructions
+    Report(report::Args),
     /// Benchmark GPUs now; exit 1 if one is slow or wrong, 2 if the benchmarks could not run
     Bench(bench::Args),
     /// Keep benchmarks off some GPUs, while a command runs or until `free`
@@ -98,6 +102,7 @@ pub fn main() -> ExitCode {
         Command::Sql(args) => sql::run(args),
         Command::Import(args) => import::run(args),
         Command::Export(args) => export::run(args),
+        Command::Report(args) => report::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Reserve(args) => reserve::run(args),
         Command::Free(args) => free::run(args),

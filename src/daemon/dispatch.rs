@@ -50,8 +50,12 @@ impl Dispatcher {
         }
         self.history.record(&record);
         self.news_for_queries.store(true, SeqCst);
-        if matches!(record, Record::Run(_)) {
+        if let Record::Run(run) = &record {
             self.news_of_runs.store(true, SeqCst);
+            // `gpuvitals report` often follows the end of a run.
+            if run.ended {
+                self.history.commit_soon();
+            }
         }
         self.monitor.lock().observe(record);
     }

@@ -34,7 +34,7 @@ pub use retention::Retention;
 pub use series::Series;
 pub use spool::{Imported, Spool};
 pub use sql::{Sql, SqlValue};
-pub use tables::add_benchmark_results;
+pub use tables::{add_benchmark_results, add_runs};
 pub use writer::Writer;
 
 const HOUR_MS: i64 = 3_600_000;

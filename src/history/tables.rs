@@ -7,17 +7,26 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use super::{Error, Reader, Result, database, series};
 use crate::model::{AppRun, BenchResult, Event, Gpu, Timestamp, Verdict, catalogue};
 
-/// Stores results as a guest, beside a daemon or without one.
 pub fn add_benchmark_results(dir: &Path, gpus: &[Gpu], results: &[BenchResult]) -> Result<()> {
+    as_guest(dir, |db| {
+        for gpu in gpus {
+            series::store_gpu(db, gpu)?;
+        }
+        results.iter().try_for_each(|result| add_result(db, result))
+    })
+}
+
+/// A rank that is stored already is replaced.
+pub fn add_runs(dir: &Path, runs: &[AppRun]) -> Result<()> {
+    as_guest(dir, |db| runs.iter().try_for_each(|run| store_run(db, run)))
+}
+
+/// Writes in one transaction, beside a daemon or without one.
+fn as_guest(dir: &Path, write: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {
     let add = || {
         let db = database::open_to_write(dir)?;
         let transaction = db.unchecked_transaction()?;
-        for gpu in gpus {
-            series::store_gpu(&db, gpu)?;
-        }
-        for result in results {
-            add_result(&db, result)?;
-        }
+        write(&db)?;
         transaction.commit()?;
         database::checkpoint(&db)
     };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Chain, Cursor, Read};
 
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use encoding_rs_io::DecodeReaderBytes;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
@@ -83,9 +83,7 @@ pub struct Log<R> {
 
 impl<R: Read> Log<R> {
     pub fn new(input: R, options: &Options) -> Result<Self, Error> {
-        // PowerShell redirects into UTF-16.
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        let mut text = decoder.utf8_passthru(true).strip_bom(true).build(input);
+        let mut text = super::as_utf8(input);
         let mut start = Vec::new();
         text.by_ref().take(4096).read_to_end(&mut start)?;
         let mac = start.contains(&b'\r') && !start.contains(&b'\n');
@@ -152,6 +150,11 @@ impl<R: Read> Log<R> {
                 return Ok(Some((&self.parser.row, &self.parser.cards.list)));
             }
         }
+    }
+
+    /// Whether a header, or `--columns`, has named the columns.
+    pub fn has_columns(&self) -> bool {
+        self.parser.layout.is_some()
     }
 
     /// What was read and what was skipped. A log that gave little or nothing is an error.

@@ -1,11 +1,15 @@
-//! Reads `nvidia-smi --query-gpu=… --format=csv` logs into rows of samples.
+//! Reads `nvidia-smi --query-gpu=… --format=csv` logs into rows of samples, and SystemDS's
+//! `-stats` output into runs.
 
 mod cards;
 mod cells;
 mod columns;
 mod lines;
 mod log;
+pub mod systemds;
 mod times;
+
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
 pub use cards::Card;
 pub use log::{Log, Options, Report, Row, Skipped};
@@ -26,6 +30,12 @@ enum Fault {
     Torn(String),
     /// Going on would mean guessing.
     Fatal(String),
+}
+
+/// PowerShell redirects into UTF-16.
+fn as_utf8<R: std::io::Read>(input: R) -> DecodeReaderBytes<R, Vec<u8>> {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.utf8_passthru(true).strip_bom(true).build(input)
 }
 
 /// A cell as it is quoted in a message.
