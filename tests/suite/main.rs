@@ -1,6 +1,7 @@
 //! Tests of the built binary and the public library, in one program so that they link once.
 
 mod bench;
+mod clients;
 mod history;
 mod probe;
 mod serve;
