@@ -13,7 +13,7 @@ use super::{Error, Result};
 const APPLICATION_ID: i64 = 0x4750_5556;
 const MIGRATIONS: &[M] = &[M::up(include_str!("../../sql/migrations/1.sql"))];
 /// A commit writes whole pages, and a chunk leaves part of one empty, so small pages waste less.
-pub const PAGE_BYTES: u64 = 1024;
+pub const PAGE_BYTES: u64 = 512;
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 
 pub fn file(dir: &Path) -> PathBuf {
