@@ -161,7 +161,9 @@ fn a_full_disk_delays_samples_and_heals_by_itself() {
     }
     assert_whole(dir.path(), before);
     limit(None);
-    assert_whole(dir.path(), victim.next("stored").unwrap());
+    let after = victim.next("stored").unwrap();
+    drop(victim);
+    assert_whole(dir.path(), after);
 }
 
 #[test]
