@@ -9,7 +9,7 @@ use serde_json::json;
 use super::*;
 use crate::support::repository;
 
-/// The built agent and `Scripts.class`.
+/// The built agent and the tests' classes.
 struct Jvm(TempDir);
 
 fn systemds() -> PathBuf {
@@ -31,7 +31,12 @@ impl Jvm {
             .arg(systemds())
             .arg("-d")
             .arg(folder.path());
-        succeed(javac.arg(repository().join("tests/suite/clients/Scripts.java")));
+        let sources = ["Scripts.java", "Late.java"];
+        succeed(
+            javac
+                .args(sources)
+                .current_dir(repository().join("tests/suite/clients")),
+        );
         Self(folder)
     }
 
@@ -49,9 +54,14 @@ impl Jvm {
 #[ignore = "needs Java and SystemDS"]
 fn every_field_adds_up_across_systemds_partial_resets() {
     let jvm = Jvm::new();
+    assert_totals(&jvm, &["Scripts"]);
+    assert_totals(&jvm, &["-cp", ".", "Late", systemds().to_str().unwrap()]);
+}
+
+fn assert_totals(jvm: &Jvm, arguments: &[&str]) {
     let (daemon, token) = guarded_daemon(&jvm.0);
     let mut java = jvm.java(&format!("app=etl,interval=50ms,url={}", url(&daemon)));
-    java.arg("Scripts").env("GPUVITALS_PUSH_TOKEN_FILE", token);
+    java.args(arguments).env("GPUVITALS_PUSH_TOKEN_FILE", token);
     let child = java
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
