@@ -35,6 +35,7 @@ pub use series::Series;
 pub use spool::{Imported, Spool};
 pub use sql::{Sql, SqlValue};
 pub use tables::{add_benchmark_results, add_runs};
+pub use usage::{Period, UsageLog, Used};
 pub use writer::Writer;
 
 const HOUR_MS: i64 = 3_600_000;

@@ -71,14 +71,18 @@ impl Query {
         Err(Error::Query(problem))
     }
 
+    pub(super) fn selection(&self) -> Result<Selection> {
+        let selection = given(&self.gpu).unwrap_or("all").parse::<Selection>();
+        selection.map_err(|error| Error::Query(error.to_string()))
+    }
+
     /// The series of the chosen GPUs, of `metric` or of all metrics.
     pub(super) fn series(
         &self,
         db: &rusqlite::Connection,
         metric: Option<&Metric>,
     ) -> Result<Vec<Series>> {
-        let selection = given(&self.gpu).unwrap_or("all").parse::<Selection>();
-        let selection = selection.map_err(|error| Error::Query(error.to_string()))?;
+        let selection = self.selection()?;
         let mut all = series::list(db, metric.map(|metric| metric.name))?;
         if selection.is_all() {
             return Ok(all);

@@ -1,15 +1,16 @@
 //! What workloads took of each GPU, in a row for every five minutes.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Row, params};
 
-use super::Result;
-use crate::model::{Usage, Uuid, Workload};
+use super::{Query, Reader, Result};
+use crate::model::{Amounts, Timestamp, Usage, Uuid, Workload, WorkloadKind};
 
 const SLOT_MS: i64 = 300_000;
+/// An XID that ends a workload comes after the last tick that saw it.
+const XID_GRACE_MS: i64 = 2000;
 
 /// Like a window, a slot includes its end and not its start.
 fn slot_of(time_ms: i64) -> i64 {
@@ -30,14 +31,8 @@ impl Pending {
                 usage.gpu.clone(),
                 usage.workload.clone(),
             );
-            match self.0.entry(key) {
-                Entry::Vacant(new) => drop(new.insert(usage.clone())),
-                Entry::Occupied(mut sum) => {
-                    let sum = sum.get_mut();
-                    (sum.start, sum.end) = (sum.start.min(usage.start), sum.end.max(usage.end));
-                    sum.amounts.add(&usage.amounts);
-                }
-            }
+            let sum = self.0.entry(key).and_modify(|sum| sum.add(usage));
+            sum.or_insert_with(|| usage.clone());
         }
         self.0.len() - before
     }
@@ -89,4 +84,139 @@ impl Pending {
         }
         Ok(())
     }
+}
+
+/// What one workload took of one GPU in a period.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Used {
+    pub usage: Usage,
+    /// The index that the GPU last had.
+    pub index: Option<u32>,
+    /// The code of each XID of the GPU while the workload was on it, by the event's id.
+    pub xids: BTreeMap<i64, i64>,
+}
+
+/// The stored usage, for any number of periods.
+pub struct UsageLog<'a> {
+    db: &'a Connection,
+    /// The time, id and code of each XID, in order.
+    xids: HashMap<String, Vec<(i64, i64, i64)>>,
+}
+
+/// The span `(start, end]`, and the GPUs unless all are meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Period {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub gpus: Option<Vec<Uuid>>,
+}
+
+impl Reader {
+    /// The query's range and GPUs.
+    pub fn period(&self, query: &Query) -> Result<Period> {
+        let (start, end) = query.range()?;
+        let selection = query.selection()?;
+        let uuid = |id| {
+            let select = "SELECT coalesce(uuid, '') FROM gpus WHERE id = ?";
+            let uuid: String = self.db.query_row(select, [id], |row| row.get(0))?;
+            Ok(uuid.as_str().into())
+        };
+        let uuids = || -> Result<Vec<Uuid>> {
+            let ids = super::series::select_gpus(&self.db, &selection)?;
+            ids.into_iter().map(uuid).collect()
+        };
+        Ok(Period {
+            start: Timestamp(start.unwrap_or(i64::MIN)),
+            end: Timestamp(end.unwrap_or(i64::MAX)),
+            gpus: (!selection.is_all()).then(uuids).transpose()?,
+        })
+    }
+
+    pub fn usage(&self) -> Result<UsageLog<'_>> {
+        let mut select = self.db.prepare(
+            "SELECT uuid, time_ms, id, code FROM event_log
+             WHERE kind = 'xid' AND uuid NOT NULL AND code NOT NULL ORDER BY time_ms",
+        )?;
+        let mut xids = HashMap::<String, Vec<_>>::new();
+        for row in select.query_map([], |row| row.try_into())? {
+            let (uuid, time, id, code) = row?;
+            xids.entry(uuid).or_default().push((time, id, code));
+        }
+        Ok(UsageLog { db: &self.db, xids })
+    }
+}
+
+impl UsageLog<'_> {
+    /// By workload, and then by GPU. A row that the period cuts counts in proportion.
+    pub fn within(&self, period: &Period) -> Result<Vec<Used>> {
+        let mut select = self.db.prepare_cached(
+            "SELECT workload_log.*, gpu_index FROM workload_log LEFT JOIN gpus USING (uuid)
+             WHERE slot BETWEEN ? AND ? AND last_ms > ? AND first_ms < ?",
+        )?;
+        let (start, end) = (period.start.0, period.end.0);
+        let mut rows = select.query((slot_of(start), slot_of(end) + 1, start, end))?;
+        let mut sums = BTreeMap::new();
+        while let Some(row) = rows.next()? {
+            let mut usage = read(row)?;
+            if (period.gpus.as_ref()).is_some_and(|gpus| !gpus.contains(&usage.gpu)) {
+                continue;
+            }
+            let whole = usage.end.0 - usage.start.0;
+            (usage.start, usage.end) = (usage.start.max(period.start), usage.end.min(period.end));
+            if whole > 0 {
+                usage
+                    .amounts
+                    .scale((usage.end.0 - usage.start.0) as f64 / whole as f64);
+            }
+            let index = row.get(16)?;
+            let key = (usage.workload.clone(), index, usage.gpu.clone());
+            let sum = sums.entry(key).or_insert_with(|| Used {
+                usage: Usage {
+                    amounts: Amounts::default(),
+                    ..usage.clone()
+                },
+                index,
+                xids: BTreeMap::new(),
+            });
+            sum.usage.add(&usage);
+            let xids = self
+                .xids
+                .get(usage.gpu.as_str())
+                .map_or(&[][..], Vec::as_slice);
+            let after = |time| xids.partition_point(|xid| xid.0 <= time);
+            let during = &xids[after(usage.start.0)..after(end.min(usage.end.0 + XID_GRACE_MS))];
+            sum.xids
+                .extend(during.iter().map(|&(_, id, code)| (id, code)));
+        }
+        Ok(sums.into_values().collect())
+    }
+}
+
+/// In the order of the table's columns.
+fn read(row: &Row) -> rusqlite::Result<Usage> {
+    let kind: String = row.get(2)?;
+    let kind = WorkloadKind::ALL
+        .into_iter()
+        .find(|own| own.label() == kind);
+    Ok(Usage {
+        gpu: row.get::<_, String>(1)?.as_str().into(),
+        workload: Arc::new(Workload {
+            kind: kind.unwrap_or(WorkloadKind::Unknown),
+            name: row.get(3)?,
+            namespace: row.get(4)?,
+            container: row.get(5)?,
+        }),
+        start: Timestamp(row.get(6)?),
+        end: Timestamp(row.get(7)?),
+        amounts: Amounts {
+            held_seconds: row.get(8)?,
+            gpu_seconds: row.get(9)?,
+            idle_seconds: row.get(10)?,
+            throttled_seconds: row.get(11)?,
+            busy_seconds: row.get(12)?,
+            measured_seconds: row.get(13)?,
+            energy_joules: row.get(14)?,
+            peak_memory_bytes: row.get(15)?,
+        },
+    })
 }

@@ -22,6 +22,18 @@ pub enum WorkloadKind {
 }
 
 impl WorkloadKind {
+    pub const ALL: [Self; 9] = [
+        Self::Pod,
+        Self::Job,
+        Self::Docker,
+        Self::Containerd,
+        Self::Podman,
+        Self::Container,
+        Self::Unit,
+        Self::Unknown,
+        Self::Other,
+    ];
+
     /// The `kind` label.
     pub fn label(self) -> &'static str {
         match self {
@@ -87,6 +99,13 @@ pub struct Usage {
     pub amounts: Amounts,
 }
 
+impl Usage {
+    pub fn add(&mut self, more: &Self) {
+        (self.start, self.end) = (self.start.min(more.start), self.end.max(more.end));
+        self.amounts.add(&more.amounts);
+    }
+}
+
 /// Amounts add up over time. `None` is what could not be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Amounts {
@@ -106,6 +125,24 @@ pub struct Amounts {
 }
 
 impl Amounts {
+    /// To a part of their time. The peak stays.
+    pub fn scale(&mut self, part: f64) {
+        let known = [
+            &mut self.held_seconds,
+            &mut self.gpu_seconds,
+            &mut self.measured_seconds,
+        ];
+        let optional = [
+            &mut self.busy_seconds,
+            &mut self.idle_seconds,
+            &mut self.throttled_seconds,
+            &mut self.energy_joules,
+        ];
+        for amount in known.into_iter().chain(optional.into_iter().flatten()) {
+            *amount *= part;
+        }
+    }
+
     pub fn add(&mut self, more: &Self) {
         fn join(own: &mut Option<f64>, more: Option<f64>, by: fn(f64, f64) -> f64) {
             *own = own.iter().copied().chain(more).reduce(by);

@@ -1,0 +1,190 @@
+//! What workloads cost: the daemon's CPU time with 500 processes on 8 GPUs, and memory over 100,000
+//! short jobs. The GPUs, the kubelet and `/proc` are those of the tests.
+
+#[allow(dead_code)]
+#[path = "../tests/suite/workloads/kubelet.rs"]
+mod kubelet;
+#[allow(dead_code)]
+#[path = "../tests/suite/support/mod.rs"]
+mod support;
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use gpuvitals::exposition::{Exposition, Names};
+use gpuvitals::history::{Query, Reader, Retention, Writer};
+use gpuvitals::model::catalogue::readings::{ENERGY, UTILIZATION};
+use gpuvitals::model::{Clock, Frame, Occupancy, Process, Record, Sample, Source, SystemClock};
+use gpuvitals::monitor::LoadMonitor;
+use gpuvitals::probe::demo::gpus;
+use gpuvitals::workloads::{Limits, Origin, Processes, Tracker};
+use kubelet::{Kubelet, pod};
+use support::daemon::Daemon;
+use support::eventually;
+use support::nvml::Nvml;
+
+const PROCESSES: u32 = 500;
+/// It spans a second lookup of every process.
+const MEASURE_FOR: Duration = Duration::from_secs(40);
+const JOBS: u32 = 100_000;
+
+fn main() {
+    println!("| Jobs so far | Anonymous memory |\n|---|---|");
+    short_jobs();
+    println!(
+        "| Processes | Pods | Daemon's CPU a tick | Of that, for workloads |\n|---|---|---|---|"
+    );
+    let idle = milliseconds_a_tick(0, 0);
+    println!("| 0 | 0 | {idle:.2} ms | |");
+    for pods in [8, 64, PROCESSES] {
+        let cost = milliseconds_a_tick(PROCESSES, pods);
+        println!(
+            "| {PROCESSES} | {pods} | {cost:.2} ms | {:.2} ms |",
+            cost - idle
+        );
+    }
+}
+
+fn write(path: &Path, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
+
+fn share_pids(proc: &Path) {
+    write(&proc.join("1/cgroup"), "0::/init.scope\n");
+    fs::create_dir_all(proc.join("self/ns")).unwrap();
+    symlink("pid:[4026531836]", proc.join("self/ns/pid")).unwrap();
+}
+
+/// Over all threads of the daemon. The probe child is left out: its time is the stand-in's.
+fn milliseconds_a_tick(processes: u32, pods: u32) -> f64 {
+    let host = Nvml::new(8);
+    share_pids(&host.path("root/proc"));
+    let holder = |number: u32| {
+        let name = format!("inference-7c9d5b6f4-{number:05}");
+        write(
+            &host.path(&format!("logs/{name}_team_main-{number:064x}.log")),
+            "",
+        );
+        pod(
+            &name,
+            "nvidia.com/gpu",
+            &[&format!("{}::{number}", host.uuid(number % 8))],
+        )
+    };
+    let kubelet = Kubelet::start(&host.path("socket"), (0..pods).map(holder).collect());
+    for number in 0..processes {
+        let (pid, pod) = (1000 + number, number % pods);
+        let cgroup = format!("0::/kubepods/besteffort/pod{pod:032x}/{pod:064x}\n");
+        write(&host.path(&format!("root/proc/{pid}/cgroup")), &cgroup);
+        write(&host.path(&format!("root/proc/{pid}/comm")), "python3\n");
+        host.add_process(pod % 8, pid, "C", "100 MiB");
+        host.set(pod % 8, &format!("processes/{}/sm_util", number / 8), "1 %");
+    }
+    let daemon = Daemon::start_with(|command| {
+        let command = host.apply(command).arg(kubelet.flag());
+        command.env("GPUVITALS_WORKLOADS_CONTAINER_LOG_DIR", host.path("logs"))
+    });
+    eventually("every process has its pod", || {
+        let page = daemon.scrape();
+        let counts = page.find("gpu_workload_processes", &[("namespace", "team")]);
+        (counts.iter().map(|count| count.value).sum::<f64>() == processes.into()).then_some(())
+    });
+    let cpu_seconds = || -> f64 {
+        let threads = fs::read_dir(format!("/proc/{}/task", daemon.id())).unwrap();
+        let nanoseconds = threads.map(|thread| {
+            let counts = fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
+            counts.split(' ').next().unwrap().parse::<f64>().unwrap()
+        });
+        nanoseconds.sum::<f64>() / 1e9
+    };
+    let (start, before) = (Instant::now(), cpu_seconds());
+    sleep(MEASURE_FOR);
+    1e3 * (cpu_seconds() - before) / start.elapsed().as_secs_f64()
+}
+
+/// Each tick has a new Slurm job on each GPU. The daemon's parts run in this process, on a clock
+/// that does not wait.
+fn short_jobs() {
+    let dir = tempfile::tempdir().unwrap();
+    let (proc, data) = (dir.path().join("proc"), dir.path().join("data"));
+    share_pids(&proc);
+    let (gpus, interval, mut now) = (gpus(), Duration::from_secs(1), SystemClock.now());
+    let limits = Limits {
+        series: 64,
+        by_process: true,
+    };
+    let mut tracker = Tracker::new(limits, interval, &[Origin::Proc]);
+    let mut processes = Processes::new(proc.clone(), dir.path().join("logs"));
+    let mut monitor = LoadMonitor::new(interval);
+    let mut exposition = Exposition::new(vec![Names::Native], String::new());
+    let history = Writer::open(
+        &data,
+        Retention::default(),
+        Arc::new(SystemClock),
+        Arc::new(drop),
+    )
+    .unwrap();
+    tracker.observe(&Record::Inventory(gpus.clone()));
+    monitor.observe(Record::Inventory(gpus.clone()));
+    for job in 0..JOBS {
+        let (gpu, pid) = (&gpus[job as usize % 8].uuid, 1000 + job % 4096);
+        if job % 8 == 0 {
+            now = now + interval;
+        }
+        let cgroup = format!("0::/slurmstepd.scope/job_{job}/step_0\n");
+        write(&proc.join(format!("{pid}/cgroup")), &cgroup);
+        tracker.observe(&Record::Occupancy {
+            gpu: gpu.clone(),
+            at: now,
+            occupancy: Occupancy {
+                processes: Some(vec![Process {
+                    pid,
+                    ..Process::default()
+                }]),
+                ..Occupancy::default()
+            },
+        });
+        tracker.hear(Origin::Proc, processes.listing(), now);
+        tracker.name(processes.owners(&tracker.pids(), now.monotonic), &[], now);
+        let readings = Record::Frame(Frame {
+            source: Source::Readings,
+            gpu: Some(gpu.clone()),
+            at: now,
+            samples: vec![
+                Sample::new(&UTILIZATION, 1.0),
+                Sample::new(&ENERGY, job.into()),
+            ],
+        });
+        for record in tracker.observe(&readings) {
+            history.record(&record);
+            monitor.observe(record);
+        }
+        // A commit and a scrape every 15 ticks.
+        if job % 120 == 0 {
+            history.flush().unwrap();
+            exposition.render(&monitor, now).unwrap();
+        }
+        if [1000, 10_000, 50_000, JOBS].contains(&(job + 1)) {
+            let status = fs::read_to_string("/proc/self/status").unwrap();
+            let size = status
+                .lines()
+                .find_map(|line| line.strip_prefix("RssAnon:"));
+            println!("| {} | {} |", job + 1, size.unwrap().trim());
+        }
+    }
+    history.close().unwrap();
+    let reader = Reader::open(&data).unwrap();
+    let period = reader.period(&Query::default()).unwrap();
+    let stored = reader.usage().unwrap().within(&period).unwrap().len();
+    assert_eq!(stored, JOBS as usize);
+    let bytes = fs::metadata(data.join("history.db")).unwrap().len();
+    println!(
+        "\nAll are in the history, at {} bytes each.\n",
+        bytes / u64::from(JOBS)
+    );
+}
