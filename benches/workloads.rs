@@ -92,7 +92,7 @@ fn milliseconds_a_tick(processes: u32, pods: u32) -> f64 {
     eventually("every process has its pod", || {
         let page = daemon.scrape();
         let counts = page.find("gpu_workload_processes", &[("namespace", "team")]);
-        (counts.iter().map(|count| count.value).sum::<f64>() == processes.into()).then_some(())
+        (counts.iter().map(|count| count.value).sum::<f64>() == f64::from(processes)).then_some(())
     });
     let cpu_seconds = || -> f64 {
         let threads = fs::read_dir(format!("/proc/{}/task", daemon.id())).unwrap();

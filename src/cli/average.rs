@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 /// Which GPUs, and when.
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args, Clone, Debug)]
 pub struct Filter {
     /// GPUs by index or UUID, such as 0,2-3 [default: all]
     #[arg(

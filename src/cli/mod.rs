@@ -18,6 +18,7 @@ mod schedule;
 mod serve;
 mod sql;
 mod tune;
+mod usage;
 mod workloads;
 
 use std::process::ExitCode;
@@ -47,7 +48,7 @@ enum Command {
     Import(import::Args),
     /// Write the history's raw samples as CSV or OpenMetrics
     Export(export::Args),
-    /// Show each application run's statistics, efficiency and slowest instructions
+    /// List workloads and application runs with what they took of the GPUs, or show one in detail
     Report(report::Args),
     /// Benchmark GPUs now; exit 1 if one is slow or wrong, 2 if the benchmarks could not run
     Bench(bench::Args),

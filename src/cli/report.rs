@@ -1,30 +1,36 @@
-//! `gpuvitals report`: what each application run did.
+//! `gpuvitals report`: what each workload and each application run did.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use jiff::tz::TimeZone;
 use serde::Serialize;
 
+use super::average::Filter;
 use super::flags::DataDir;
 use super::output::{Cell, Format, Output};
+use super::usage::{self, Entry};
 use crate::apps::{Field, Push, Summary, limits};
-use crate::history::Reader;
-use crate::model::{AppRun, Clock, SystemClock, Timestamp, Unit, Uuid, parse_duration};
+use crate::history::{Period, Reader, UsageLog};
+use crate::model::{AppRun, Clock, SystemClock, Timestamp, Unit, Uuid};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Only this application's runs
+    /// Show this application's runs in detail
     #[arg(long, env = "GPUVITALS_APP", value_name = "NAME")]
     app: Option<String>,
-    /// Only runs of this name
+    /// Show the runs of this name in detail
     #[arg(long, env = "GPUVITALS_RUN", value_name = "NAME")]
     run: Option<String>,
-    /// Only runs that were heard from in this time up to now, such as 24h [default: all that are stored]
-    #[arg(long, env = "GPUVITALS_LAST", value_name = "DURATION", value_parser = parse_duration)]
-    last: Option<Duration>,
+    /// Show this pod, job, container or unit in detail; a pod may be given as NAMESPACE/NAME
+    #[arg(long, env = "GPUVITALS_WORKLOAD", value_name = "NAME", conflicts_with_all = ["app", "run"])]
+    workload: Option<String>,
+    /// Only workloads that held a GPU without using it, those with most idle time first
+    #[arg(long, env = "GPUVITALS_IDLE", conflicts_with_all = ["app", "run"])]
+    idle: bool,
+    #[command(flatten)]
+    filter: Filter,
     /// How many of each run's slowest instructions to show
     #[arg(long, env = "GPUVITALS_TOP", value_name = "N", default_value_t = 10)]
     top: usize,
@@ -46,11 +52,68 @@ struct Run {
     ended: bool,
     #[serde(flatten)]
     summary: Summary,
+    #[serde(flatten, serialize_with = "Entry::serialize_figures")]
+    entry: Entry,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let reader = Reader::open(&args.data_dir.path()?)?;
+    let period = reader.period(&args.filter.clone().query(String::new()))?;
+    let (log, format) = (reader.usage()?, args.output.format);
+    let only_runs = args.app.is_some() || args.run.is_some();
+    let (mut workloads, mut runs) = (Vec::new(), Vec::new());
+    if !only_runs {
+        workloads = Entry::list(&log.within(&period)?, args.workload.as_deref());
+    }
+    workloads.sort_by(|a, b| a.first_seen.total_cmp(&b.first_seen));
+    if args.idle {
+        let idle = |entry: &Entry| entry.figures.idle_hours.unwrap_or_default();
+        workloads.retain(|entry| !entry.unused_gpus.is_empty());
+        workloads.sort_by(|a, b| idle(b).total_cmp(&idle(a)));
+    } else if args.workload.is_none() {
+        runs = list_runs(&args, &reader, &log, &period)?;
+    }
+
+    #[derive(Serialize)]
+    struct Report<'a> {
+        workloads: &'a [Entry],
+        runs: &'a [Run],
+    }
+    let report = Report {
+        workloads: &workloads,
+        runs: &runs,
+    };
+    if only_runs {
+        let header = ["app", "run", "group", "name", "value", "calls"];
+        let rows = runs.iter().flat_map(|run| run.rows(format));
+        args.output.print(&report, &header, rows)?;
+    } else {
+        let entries = workloads.iter().chain(runs.iter().map(|run| &run.entry));
+        let rows = entries.flat_map(|entry| entry.rows(format));
+        args.output.print(&report, &usage::HEADER, rows)?;
+    }
+    if workloads.is_empty() && runs.is_empty() {
+        eprintln!(
+            "{}",
+            match (only_runs, args.idle) {
+                (true, _) =>
+                    "the history has no such runs; applications push them, and `gpuvitals import` reads SystemDS's logs",
+                (_, true) => "no workload held a GPU without using it",
+                _ => "the history has no such workloads and no such runs; the daemon records them",
+            }
+        );
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list_runs(
+    args: &Args,
+    reader: &Reader,
+    log: &UsageLog,
+    period: &Period,
+) -> anyhow::Result<Vec<Run>> {
     let now = SystemClock.now().wall;
-    let stored = Reader::open(&args.data_dir.path()?)?.runs(Timestamp(i64::MIN))?;
+    let stored = reader.runs(Timestamp(i64::MIN))?;
     let allows = |filter: &Option<String>, name| filter.as_ref().is_none_or(|only| only == name);
     let mut by_name = BTreeMap::<_, Vec<&AppRun>>::new();
     for rank in &stored {
@@ -61,25 +124,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 .push(rank);
         }
     }
-    let is_recent = |rank: &&AppRun| args.last.is_none_or(|last| silence(rank, now) <= last);
-    let chosen = by_name.values().filter(|ranks| ranks.iter().any(is_recent));
-    let runs = chosen.map(|ranks| Run::of(ranks, now, args.top));
+    let is_within = |rank: &&AppRun| {
+        let on_gpu = period.gpus.is_none() || rank.gpu.as_ref().is_some_and(|gpu| period.has(gpu));
+        on_gpu && rank.last_seen > period.start && rank.first_seen <= period.end
+    };
+    let chosen = by_name.values().filter(|ranks| ranks.iter().any(is_within));
+    let runs = chosen.map(|ranks| Run::of(ranks, now, args.top, log, period));
     let mut runs = runs.collect::<anyhow::Result<Vec<Run>>>()?;
     runs.sort_by(|a, b| a.first_seen.total_cmp(&b.first_seen));
-
-    #[derive(Serialize)]
-    struct Report<'a> {
-        runs: &'a [Run],
-    }
-    let header = ["app", "run", "group", "name", "value", "calls"];
-    let rows = runs.iter().flat_map(|run| run.rows(args.output.format));
-    args.output.print(&Report { runs: &runs }, &header, rows)?;
-    if runs.is_empty() {
-        eprintln!(
-            "the history has no such runs; applications push them, and `gpuvitals import` reads SystemDS's logs"
-        );
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(runs)
 }
 
 fn silence(rank: &AppRun, now: Timestamp) -> Duration {
@@ -87,7 +140,13 @@ fn silence(rank: &AppRun, now: Timestamp) -> Duration {
 }
 
 impl Run {
-    fn of(ranks: &[&AppRun], now: Timestamp, top: usize) -> anyhow::Result<Self> {
+    fn of(
+        ranks: &[&AppRun],
+        now: Timestamp,
+        top: usize,
+        log: &UsageLog,
+        period: &Period,
+    ) -> anyhow::Result<Self> {
         let AppRun { app, run, .. } = ranks[0];
         let pushes = ranks
             .iter()
@@ -97,15 +156,27 @@ impl Run {
         })?;
         let mut summary = Summary::of(&pushes);
         summary.instructions.truncate(top);
-        let first_seen = ranks.iter().map(|rank| rank.first_seen).min();
-        let last_seen = ranks.iter().map(|rank| rank.last_seen).max();
+        let first_seen = ranks
+            .iter()
+            .map(|rank| rank.first_seen)
+            .min()
+            .unwrap_or(now);
+        let last_seen = ranks.iter().map(|rank| rank.last_seen).max().unwrap_or(now);
+        let gpus: BTreeSet<Uuid> = ranks.iter().filter_map(|rank| rank.gpu.clone()).collect();
+        let used = log.within(&Period {
+            start: first_seen.max(period.start),
+            end: last_seen.min(period.end),
+            gpus: Some(gpus.iter().filter(|gpu| period.has(gpu)).cloned().collect()),
+        })?;
+        let (first_seen, last_seen) = (first_seen.as_seconds(), last_seen.as_seconds());
         Ok(Self {
             app: app.clone(),
             run: run.clone(),
             ranks: ranks.len(),
-            gpus: ranks.iter().filter_map(|rank| rank.gpu.clone()).collect(),
-            first_seen: first_seen.unwrap_or(now).as_seconds(),
-            last_seen: last_seen.unwrap_or(now).as_seconds(),
+            gpus,
+            first_seen,
+            last_seen,
+            entry: Entry::of_run(app, run, (first_seen, last_seen), &used),
             // Only a running daemon marks a silent rank as ended.
             ended: ranks
                 .iter()
@@ -116,12 +187,7 @@ impl Run {
 
     /// One row a value. A table names the run and each group once; CSV names them in every row.
     fn rows(&self, format: Format) -> Vec<Vec<Cell>> {
-        let time = |seconds: f64| match jiff::Timestamp::from_second(seconds as i64) {
-            Ok(time) if format == Format::Table => {
-                Cell::text(TimeZone::system().to_datetime(time).strftime("%F %T"))
-            }
-            _ => Cell::Number(seconds, Unit::None),
-        };
+        let time = |seconds| usage::time(seconds, format);
         let about = |name, value| ("run", name, value, Cell::Empty);
         let mut values = vec![
             about("first_seen", time(self.first_seen)),
@@ -135,6 +201,12 @@ impl Run {
             .parallel_efficiency
             .map(|ratio| Cell::Number(ratio, Unit::Ratio));
         values.extend(efficiency.map(|ratio| about("parallel_efficiency", ratio)));
+        let known = self
+            .entry
+            .figures
+            .cells()
+            .filter(|(_, cell)| !matches!(cell, Cell::Empty));
+        values.extend(known.map(|(name, cell)| about(name, cell)));
         let of = |group| {
             move |(field, value): (&'static Field, f64)| {
                 (

@@ -111,6 +111,12 @@ pub struct Period {
     pub gpus: Option<Vec<Uuid>>,
 }
 
+impl Period {
+    pub fn has(&self, gpu: &Uuid) -> bool {
+        self.gpus.as_ref().is_none_or(|gpus| gpus.contains(gpu))
+    }
+}
+
 impl Reader {
     /// The query's range and GPUs.
     pub fn period(&self, query: &Query) -> Result<Period> {
@@ -151,14 +157,14 @@ impl UsageLog<'_> {
     pub fn within(&self, period: &Period) -> Result<Vec<Used>> {
         let mut select = self.db.prepare_cached(
             "SELECT workload_log.*, gpu_index FROM workload_log LEFT JOIN gpus USING (uuid)
-             WHERE slot BETWEEN ? AND ? AND last_ms > ? AND first_ms < ?",
+             WHERE slot BETWEEN ? AND ? AND last_ms > ?3 AND first_ms < ?4 AND ?3 < ?4",
         )?;
         let (start, end) = (period.start.0, period.end.0);
         let mut rows = select.query((slot_of(start), slot_of(end) + 1, start, end))?;
         let mut sums = BTreeMap::new();
         while let Some(row) = rows.next()? {
             let mut usage = read(row)?;
-            if (period.gpus.as_ref()).is_some_and(|gpus| !gpus.contains(&usage.gpu)) {
+            if !period.has(&usage.gpu) {
                 continue;
             }
             let whole = usage.end.0 - usage.start.0;

@@ -46,8 +46,9 @@ fn a_run_is_the_sum_of_its_ranks() {
 #[test]
 fn tables_are_readable_and_csv_is_exact() {
     let daemon = two_runs();
-    let print =
-        |format| succeed(command("report", &daemon.data_dir()).args(["--format", format])).0;
+    let print = |format| {
+        succeed(command("report", &daemon.data_dir()).args(["--app=train", "--format", format])).0
+    };
     let table = print("table")
         .split_whitespace()
         .collect::<Vec<_>>()

@@ -4,6 +4,7 @@ mod jobs;
 mod kubelet;
 mod pods;
 mod processes;
+mod report;
 
 use std::fs;
 use std::os::unix::fs::symlink;
