@@ -119,7 +119,12 @@ class Check:
             yield f"{name}: {result['config']}", f"gain {result['tuning_gain']:.2f}x", "healthy", True
             yield f"{name}: spread of {TUNED_RUNS} runs", f"{spread:.2%}", f"under {most:.0%}", spread < most
             if theirs := pytorch.get("tensor" if name == tensor else name):
-                yield name, f"{value:.4g}", f"PyTorch {theirs:.4g}", value >= theirs * (1 - most if "host" in name else 1)
+                yield (
+                    name,
+                    f"{value:.4g}",
+                    f"PyTorch {theirs:.4g}",
+                    value >= theirs * (1 - most if "host" in name else 1),
+                )
             if result["peak"]:
                 share = statistics.median(run[name]["value"] / run[name]["peak"] for run in runs)
                 least = 0.95 if name == "fp32" else 0.5
