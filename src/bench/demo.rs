@@ -28,7 +28,7 @@ fn model(benchmark: Benchmark) -> (f64, Option<f64>, &'static str) {
     }
 }
 
-pub fn results(gpus: &[Gpu], now: Timestamp) -> Vec<BenchResult> {
+pub fn results(gpus: &[Gpu], healthy: bool, now: Timestamp) -> Vec<BenchResult> {
     let mut ledger = Ledger::default();
     let mut results = Vec::new();
     // The slow one comes last, when it has siblings to be compared with.
@@ -36,7 +36,8 @@ pub fn results(gpus: &[Gpu], now: Timestamp) -> Vec<BenchResult> {
     for gpu in sound.into_iter().chain(slow) {
         for benchmark in Benchmark::ALL {
             let (value, peak, config) = model(benchmark);
-            let ailing = gpu.index == SLOW_GPU && peak.is_some() && !benchmark.is_memory();
+            let ailing =
+                !healthy && gpu.index == SLOW_GPU && peak.is_some() && !benchmark.is_memory();
             let share = if ailing {
                 0.67
             } else {

@@ -8,6 +8,7 @@ use clap::Args;
 
 use crate::bench::Claims;
 
+pub const WEB_ADDRESS: &str = ":9480";
 const HOST_RUN_DIR: &str = "/run/gpuvitals";
 
 #[derive(Args, Clone, Debug)]

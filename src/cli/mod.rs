@@ -3,10 +3,12 @@
 mod average;
 mod bench;
 mod bench_run;
+mod completions;
 mod doctor;
 mod export;
 pub mod flags;
 mod free;
+mod health;
 mod import;
 mod import_runs;
 pub mod output;
@@ -60,6 +62,10 @@ enum Command {
     Tune(tune::Args),
     /// Say what works on this host, what does not, and why
     Doctor(doctor::Args),
+    /// Exit 0 if this host's daemon answers, whatever the GPUs do
+    Health(health::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
     #[command(hide = true)]
     Probe(probe::Args),
     #[command(hide = true)]
@@ -109,6 +115,8 @@ pub fn main() -> ExitCode {
         Command::Free(args) => free::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Health(args) => health::run(args),
+        Command::Completions(args) => completions::run(args),
         Command::Probe(args) => probe::run(args),
         Command::BenchRun(args) => bench_run::run(args),
     };

@@ -20,7 +20,7 @@ use crate::web::push::Token;
 pub struct Args {
     /// Address of /metrics and the averages API; :PORT means every interface
     #[arg(long = "web.listen-address", env = "GPUVITALS_WEB_LISTEN_ADDRESS")]
-    #[arg(value_name = "ADDRESS", default_value = ":9480")]
+    #[arg(value_name = "ADDRESS", default_value = flags::WEB_ADDRESS)]
     web_address: Address,
     /// Address for applications' pushes; beyond loopback it needs --push.token-file
     #[arg(long = "push.listen-address", env = "GPUVITALS_PUSH_LISTEN_ADDRESS")]
@@ -65,6 +65,10 @@ pub struct Args {
     /// Show eight simulated GPUs, with a history that is thrown away
     #[arg(long, env = "GPUVITALS_DEMO", value_parser = BoolishValueParser::new())]
     demo: bool,
+    /// Give the demo no slow GPU
+    #[arg(long = "demo.healthy", env = "GPUVITALS_DEMO_HEALTHY", value_parser = BoolishValueParser::new())]
+    #[arg(requires = "demo")]
+    demo_healthy: bool,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
@@ -123,6 +127,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             time: args.retention_time,
         },
         demo: args.demo,
+        demo_healthy: args.demo_healthy,
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -84,8 +84,8 @@ impl Benchmarks {
     }
 
     /// Gives the demo's GPUs their results.
-    pub fn simulate(&self, gpus: &[Gpu]) {
-        let results = bench::demo::results(gpus, self.shared.clock.now().wall);
+    pub fn simulate(&self, gpus: &[Gpu], healthy: bool) {
+        let results = bench::demo::results(gpus, healthy, self.shared.clock.now().wall);
         self.shared.store(&results);
         self.shared.scheduler().learn(results);
     }

@@ -47,6 +47,7 @@ pub struct Options {
     pub run_dir: PathBuf,
     pub retention: Retention,
     pub demo: bool,
+    pub demo_healthy: bool,
 }
 
 /// Serves until SIGTERM or SIGINT.
@@ -92,7 +93,8 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     );
     let benchmarks = benchmarks.context("cannot start the benchmark scheduler")?;
     let start_probe = if options.demo {
-        benchmarks.simulate(&options.probe.selection.resolve(&probe::demo::gpus())?);
+        let gpus = options.probe.selection.resolve(&probe::demo::gpus())?;
+        benchmarks.simulate(&gpus, options.demo_healthy);
         Probe::demo
     } else {
         Probe::start

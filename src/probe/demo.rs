@@ -143,6 +143,9 @@ impl Model {
             (&PCIE_TRANSMIT, share(1.0) * 2e8),
             (&PCIE_RECEIVE, share(1.0) * 2e9),
             (&PCIE_REPLAYS, 0.0),
+            (&PCIE_WIDTH, 16.0),
+            (&PCIE_WIDTH_MAX, 16.0),
+            (&REMAP_FAILED, 0.0),
             (&NVLINK_THROUGHPUT, traffic),
         ];
         let labelled = [

@@ -35,6 +35,14 @@ impl Address {
         self.0.ip().to_canonical().is_loopback()
     }
 
+    /// Where a client on this host reaches the listener.
+    pub fn local(self) -> SocketAddr {
+        match self.0.ip().is_unspecified() {
+            true => (Ipv4Addr::LOCALHOST, self.0.port()).into(),
+            false => self.0,
+        }
+    }
+
     /// `flag` is the one that sets this address, for the error.
     pub fn listen(self, flag: &str) -> anyhow::Result<TcpListener> {
         self.bind().map_err(|error| {
@@ -103,6 +111,13 @@ impl Drop for PushSocket {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_interface_is_reached_on_loopback() {
+        for (text, local) in [(":9481", "127.0.0.1:9481"), ("[::1]:1", "[::1]:1")] {
+            assert_eq!(text.parse::<Address>().unwrap().local().to_string(), local);
+        }
+    }
 
     #[test]
     fn only_an_address_that_names_loopback_is_loopback() {
