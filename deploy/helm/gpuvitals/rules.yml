@@ -1,0 +1,1 @@
+../../../dashboards/rules.yml
