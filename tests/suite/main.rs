@@ -5,6 +5,7 @@ mod clients;
 mod history;
 mod probe;
 mod serve;
+mod ship;
 mod support;
 mod tune;
 mod workloads;

@@ -3,6 +3,7 @@
 pub mod cuda;
 pub mod daemon;
 pub mod nvml;
+pub mod prometheus;
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
