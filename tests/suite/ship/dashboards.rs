@@ -24,8 +24,9 @@ pub fn watching(daemons: &[Daemon], interval: &str) -> Prometheus {
 /// The first series of a query, once there is one.
 fn first(prometheus: &Prometheus, query: &str) -> Value {
     eventually(&format!("{query} has data"), || {
-        let series = prometheus.api("query", ("query", query))?["result"][0].take();
-        (!series.is_null() && series["value"][1] != "NaN").then_some(series)
+        let answer = prometheus.api("query", ("query", query))?;
+        let series = &answer["result"][0];
+        (!series.is_null() && series["value"][1] != "NaN").then(|| series.clone())
     })
 }
 

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -109,7 +110,7 @@ impl Image {
         let check = settings["Healthcheck"]["Test"].as_array().unwrap();
         let address = format!("--env GPUVITALS_WEB_LISTEN_ADDRESS={}", daemon.web);
         output(&mut self.run(&self.container().0, &host, &address, &check[1..]));
-        daemon.stop();
+        stop(&mut daemon);
         assert!(daemon.log().contains("saved the history and stopped"));
         assert!(host.take_launched().is_empty());
         assert_eq!(files(), before, "it wrote outside its volume");
@@ -126,8 +127,21 @@ impl Image {
         let mut daemon = start(&self.container().0, &host, &flags);
         assert_reached(&daemon, &run_dir);
         assert_only_gpu_1_is_benchmarked(&daemon);
-        daemon.stop();
+        stop(&mut daemon);
     }
+}
+
+/// buildah would answer SIGTERM by killing the container, so it goes to buildah's descendant, the daemon.
+fn stop(buildah: &mut Daemon) {
+    let mut pid = buildah.id().to_string();
+    while fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() != "gpuvitals\n" {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+        let children = threads
+            .filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("children")).ok());
+        pid = children.collect::<String>().trim().into();
+    }
+    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::TERM).unwrap();
+    assert!(buildah.end(Signal::CONT).success());
 }
 
 #[test]

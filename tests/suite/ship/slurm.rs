@@ -14,6 +14,7 @@ fn hook(host: &Host, context: &str, gpus: &str) -> Command {
     host.apply(command.env_clear()).envs([
         ("GPUVITALS_PROGRAM", env!("CARGO_BIN_EXE_gpuvitals")),
         ("SLURM_SCRIPT_CONTEXT", &format!("{context}_slurmd")),
+        ("GPUVITALS_LOGGER", "cat"),
         ("SLURM_JOB_ID", "4711"),
         ("SLURM_JOB_GPUS", gpus),
         ("CUDA_VISIBLE_DEVICES", gpus),
