@@ -123,7 +123,8 @@ tests:
       - { series: 'gpu_bench_healthy{gpu="0", benchmark="fp64"}', values: 0x130 }
       - { series: 'gpu_bench_healthy{gpu="0", benchmark="launch"}', values: 1x130 }
       - { series: 'gpu_bench_healthy{gpu="1", benchmark="fp32"}', values: 1x130 }
-      - { series: 'gpu_bench_failures_total{gpu="first"}', values: _x130 1 }
+      - { series: 'gpu_bench_failures_total{gpu="first"}', values: 0x129 1 }
+      - { series: 'gpu_bench_failures_total{gpu="never"}', values: _x120 0x10 }
       - { series: 'gpu_bench_failures_total{gpu="again"}', values: 1x100 2x30 }
       - { series: 'gpu_bench_failures_total{gpu="long ago"}', values: 1x130 }
     promql_expr_test:

@@ -134,11 +134,8 @@ groups:
           summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} reaches {{ $value | humanizePercentage }} of the median {{ $labels.name }}.
           description: Compare its power limit, clocks, driver and cooling with another host's, then run `gpuvitals bench` again.
 
-      # The counter's series begins with the first failure.
       - alert: GpuBenchmarkFailing
-        expr: |
-          increase(gpu_bench_failures_total[1h]) > 0
-          or (gpu_bench_failures_total unless last_over_time(gpu_bench_failures_total[1h] offset 1h))
+        expr: increase(gpu_bench_failures_total[1h]) > 0
         labels: { severity: warning }
         annotations:
           summary: A benchmark on GPU {{ $labels.gpu }} of {{ $labels.instance }} did not finish ({{ $labels.reason }}).

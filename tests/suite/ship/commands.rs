@@ -64,7 +64,7 @@ fn the_chart_and_the_changelog_have_this_version() {
     assert!(read("CHANGELOG.md").contains(&format!("## {VERSION}")));
 }
 
-/// It installs what is committed.
+/// It installs what is committed. The release profile is left to the test of the image.
 #[test]
 #[ignore = "takes minutes"]
 fn by_hand_cargo_install_from_git_and_from_the_crate_gives_a_working_binary() {
@@ -93,7 +93,7 @@ fn by_hand_cargo_install_from_git_and_from_the_crate_gives_a_working_binary() {
     ];
     for source in sources {
         let root = TempDir::new().unwrap();
-        let mut install = cargo("install --locked --root");
+        let mut install = cargo("install --debug --locked --root");
         output(install.arg(root.path()).args(source).current_dir(&outside));
         let host = Host::new(&[SOUND]);
         let installed = || {

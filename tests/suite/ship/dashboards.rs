@@ -90,14 +90,16 @@ fn every_query_has_data_in_the_demo_and_only_its_slow_gpu_raises_alerts() {
         Daemon::start(&["--demo"]),
         Daemon::start(&["--demo", "--demo.healthy"]),
     ];
-    let prometheus = watching(&daemons, "1s");
+    // The interval is also the time that a scrape may take.
+    let prometheus = watching(&daemons, "4s");
+    prometheus.values("max_over_time(up[1h]) == 1", 2);
     assert!(run_every_query(&prometheus) > 80);
     let slow = &daemons[0].web;
     prometheus.assert_answers(
         &format!(r#"ALERTS{{instance="{slow}", gpu="5"}}"#),
         &[1.0, 1.0],
     );
-    prometheus.assert_answers("count(ALERTS)", &[2.0]);
+    prometheus.assert_answers("count(last_over_time(ALERTS[1h]))", &[2.0]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn by_hand_the_fleet_rule_finds_the_one_slow_gpu_among_800() {
     let found = format!(r#"ALERTS{{alertname="GpuSlowForItsModel", alertstate="firing", {slow}}}"#);
     prometheus.assert_answers(&found, &[1.0]);
     // The other is its own host's verdict.
-    prometheus.assert_answers("count(ALERTS)", &[2.0]);
+    prometheus.assert_answers("count(last_over_time(ALERTS[1h]))", &[2.0]);
 
     let figure = |query: &str| prometheus.values(query, 1)[0];
     println!(

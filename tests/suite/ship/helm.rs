@@ -118,7 +118,10 @@ fn by_default_the_node_reaches_the_daemon_and_benchmarks_wait_for_the_kubelet() 
     let daemon = node.start_and_reach();
     let skipped = [("gpu", "1"), ("reason", "holders_unknown")];
     eventually("a run is skipped", || {
-        daemon.scrape().value("gpu_bench_skips_total", &skipped)
+        daemon
+            .scrape()
+            .value("gpu_bench_skips_total", &skipped)
+            .filter(|&count| count > 0.0)
     });
     for probe in ["livenessProbe", "readinessProbe"] {
         let path = text(&pod(&objects)["containers"][0][probe]["httpGet"]["path"]);

@@ -99,13 +99,7 @@ impl Image {
         };
 
         let (host, (container, root)) = (Host::new(&[SOUND]), self.container());
-        let files = || output(tool("find", &root).args(["-type", "f", "-ls"]));
-        assert_eq!(
-            output(tool("find", &root).args(["-uid", "65532"])),
-            format!("{root}/var/lib/gpuvitals\n")
-        );
         let mut daemon = start(&container, &host, "");
-        let before = files();
         daemon.await_value("gpu_power_watts", &[], Some(71.25));
         let check = settings["Healthcheck"]["Test"].as_array().unwrap();
         let address = format!("--env GPUVITALS_WEB_LISTEN_ADDRESS={}", daemon.web);
@@ -113,7 +107,11 @@ impl Image {
         stop(&mut daemon);
         assert!(daemon.log().contains("saved the history and stopped"));
         assert!(host.take_launched().is_empty());
-        assert_eq!(files(), before, "it wrote outside its volume");
+        let writable = "( -uid 65532 -o -gid 65532 -o -perm -o+w ) ! -type l -prune -printf %P";
+        assert_eq!(
+            output(&mut tool("find", &format!("{root} {writable}"))),
+            "var/lib/gpuvitals"
+        );
         let mut average = self.run(&container, &host, "", entry);
         assert!(output(average.args(["average", "gpu_power_watts"])).contains("71.2"));
 
