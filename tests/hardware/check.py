@@ -97,6 +97,13 @@ class Check:
         for reading, ours, theirs, agrees in readings.compare(scrape, self.uuid):
             yield f"{state}: {reading}", ours, f"nvidia-smi {theirs}", agrees
 
+    def compare_workload(self, scrape: Callable[[], str]) -> Row:
+        command = ["nvidia-smi", "-i", self.uuid, "--query-compute-apps=used_memory", "--format=csv,noheader,nounits"]
+        theirs = sum(map(int, subprocess.check_output(command).split()))
+        series = re.findall(r"^gpu_workload_memory_used_bytes\{.* (\S+)$", scrape(), re.MULTILINE)
+        ours = sum(map(float, series)) / 2**20
+        return "busy: memory of workloads", f"{ours:.0f} MiB", f"nvidia-smi {theirs} MiB", abs(ours - theirs) <= 1
+
     def compare_rates(self, pytorch: dict[str, float]) -> Iterator[Row]:
         first, tuning = self.bench()
         runs, times = zip(*(self.bench() for _ in range(TUNED_RUNS)), strict=True)
@@ -118,6 +125,9 @@ class Check:
             most = 0.2 if "host" in name else 0.02
             yield f"{name}: {result['config']}", f"gain {result['tuning_gain']:.2f}x", "healthy", True
             yield f"{name}: spread of {TUNED_RUNS} runs", f"{spread:.2%}", f"under {most:.0%}", spread < most
+            # The run that searched starts the baseline, so the search must not have affected it.
+            drift = value / result["value"] - 1
+            yield f"{name}: against the first run", f"{drift:+.2%}", f"within {most:.0%}", abs(drift) < most
             if theirs := pytorch.get("tensor" if name == tensor else name):
                 yield (
                     name,
@@ -174,6 +184,7 @@ class Check:
             with running(sys.executable, str(Path(__file__).with_name("pytorch.py")), "--hold") as load:
                 pytorch = json.loads(line_from(load))
                 yield from self.compare_readings("busy", scrape)
+                yield self.compare_workload(scrape)
             yield from self.compare_rates(pytorch)
         yield from self.give_way()
         yield from self.schedule()
