@@ -18,10 +18,14 @@ use crate::web::push::Token;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Address of /metrics and the averages API; :PORT means every interface
+    /// Address of /metrics, the status page and the averages API; :PORT means every interface
     #[arg(long = "web.listen-address", env = "GPUVITALS_WEB_LISTEN_ADDRESS")]
     #[arg(value_name = "ADDRESS", default_value = flags::WEB_ADDRESS)]
     web_address: Address,
+    /// TLS and passwords for that address, in the format of Prometheus's exporter-toolkit
+    #[arg(long = "web.config.file", env = "GPUVITALS_WEB_CONFIG_FILE")]
+    #[arg(value_name = "FILE")]
+    web_config_file: Option<PathBuf>,
     /// Address for applications' pushes; beyond loopback it needs --push.token-file
     #[arg(long = "push.listen-address", env = "GPUVITALS_PUSH_LISTEN_ADDRESS")]
     #[arg(value_name = "ADDRESS", default_value = "127.0.0.1:9481")]
@@ -108,6 +112,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let push_token = args.push_token_file.as_deref().map(Token::read);
     daemon::run(Options {
         web_address: args.web_address,
+        web_config_file: args.web_config_file,
         push_address: args.push_address,
         push_token: push_token.transpose()?,
         probe: args.probe.options(args.gpus, args.interval),

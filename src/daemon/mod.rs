@@ -28,7 +28,7 @@ use crate::monitor::SharedMonitor;
 use crate::probe::{self, Probe};
 use crate::web::push::Token;
 use crate::web::scrape::Sources;
-use crate::web::{self, Address, PushSocket, limits};
+use crate::web::{self, Access, Address, PushSocket, limits};
 use benchmarks::Benchmarks;
 pub use benchmarks::Options as BenchOptions;
 use dispatch::Dispatcher;
@@ -37,6 +37,7 @@ pub use workloads::{Options as WorkloadOptions, reservations};
 
 pub struct Options {
     pub web_address: Address,
+    pub web_config_file: Option<PathBuf>,
     pub push_address: Address,
     pub push_token: Option<Token>,
     pub probe: probe::Options,
@@ -65,6 +66,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut release = signal(SignalKind::user_defined1())?;
     let mut attach = signal(SignalKind::user_defined2())?;
+    let access = Access::open(options.web_config_file.as_deref())?;
     let web_listener = options.web_address.listen("--web.listen-address")?;
     let push_listener = options.push_address.listen("--push.listen-address")?;
 
@@ -102,7 +104,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let probe = start_probe(options.probe.clone(), workloads.tap(benchmarks.tap()));
     let probe = probe.context("cannot start the probe")?;
 
-    serve_scrapes(web_listener, &options, &dispatcher, &apps, &clock)?;
+    serve_scrapes(web_listener, access, &options, &dispatcher, &apps, &clock)?;
     let socket = serve_pushes(push_listener, options.push_token, run_dir, &apps)?;
 
     let tick_apps = || {
@@ -139,6 +141,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
 
 fn serve_scrapes(
     listener: TcpListener,
+    access: Access,
     options: &Options,
     dispatcher: &Arc<Dispatcher>,
     apps: &Arc<Apps>,
@@ -155,8 +158,8 @@ fn serve_scrapes(
     let exposition = Exposition::new(options.metric_names.clone(), hostname());
     let routes = web::scrape::routes(sources, exposition);
     let address = listener.local_addr()?;
-    tracing::info!("serving metrics at http://{address}/metrics");
-    tokio::spawn(web::serve(listener, routes, limits::SCRAPE_CONNECTIONS));
+    tracing::info!("serving metrics at {}://{address}/metrics", access.scheme());
+    tokio::spawn(access.serve(listener, routes));
     Ok(())
 }
 

@@ -1,6 +1,8 @@
 //! Serves a listener's connections, with limits on their number and on slow clients.
 
 use std::convert::Infallible;
+use std::future::pending;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -16,12 +18,25 @@ use tokio::time::{Instant, sleep_until};
 
 use super::limits;
 
+/// Serves plain HTTP to anyone.
+pub async fn serve(listener: impl Listener, routes: Router, limit: usize) -> Infallible {
+    accept(listener, limit, |stream, _, activity| {
+        let routes = routes.clone();
+        async move { exchange(stream, routes, &activity, pending()).await }
+    })
+    .await
+}
+
 /// At `limit` connections, the one that has been quiet longest makes way for a new one, so that
 /// idle or slow clients cannot lock a scraper out.
-pub async fn serve(mut listener: impl Listener, routes: Router, limit: usize) -> Infallible {
+pub(super) async fn accept<L: Listener, F: Future<Output = ()> + Send + 'static>(
+    mut listener: L,
+    limit: usize,
+    connection: impl Fn(L::Io, L::Addr, Arc<Activity>) -> F,
+) -> Infallible {
     let mut open: Vec<(JoinHandle<()>, Arc<Activity>)> = Vec::new();
     loop {
-        let (stream, _) = listener.accept().await;
+        let (stream, from) = listener.accept().await;
         open.retain(|(task, _)| !task.is_finished());
         if open.len() >= limit
             && let Some(quietest) = (0..open.len()).min_by_key(|&each| open[each].1.get().0)
@@ -32,15 +47,23 @@ pub async fn serve(mut listener: impl Listener, routes: Router, limit: usize) ->
             let _ = task.await;
         }
         let activity = Arc::new(Activity(Mutex::new((Instant::now(), limits::REQUEST_TIME))));
-        let task = tokio::spawn(connection(stream, routes.clone(), activity.clone()));
+        let (connection, watched) = (connection(stream, from, activity.clone()), activity.clone());
+        let task = tokio::spawn(async move {
+            tokio::select! {
+                () = connection => {}
+                () = watched.run_out() => {}
+            }
+        });
         open.push((task, activity));
     }
 }
 
-async fn connection(
+/// Answers requests, but no new one once `close` has finished.
+pub(super) async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     routes: Router,
-    activity: Arc<Activity>,
+    activity: &Activity,
+    close: impl Future<Output = ()>,
 ) {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(|request| {
@@ -49,20 +72,25 @@ async fn connection(
     });
     let exchange = http1::Builder::new()
         .max_header_size(limits::HEADER_BYTES)
-        // One limit covers slow headers, slow readers and idle connections.
+        // One limit covers slow handshakes, slow headers, slow readers and idle connections.
         .header_read_timeout(None)
         // A client such as netcat closes its side once it has sent the request.
         .half_close(true)
+        // An answer is not copied, so its memory is accounted for until it has been sent.
+        .writev(true)
         .serve_connection(TokioIo::new(stream), service);
+    let mut exchange = pin!(exchange);
+    // A broken connection is the client's to report.
     tokio::select! {
-        // A broken connection is the client's to report.
-        _ = exchange => {}
-        () = activity.run_out() => {}
+        biased;
+        () = close => exchange.as_mut().graceful_shutdown(),
+        _ = &mut exchange => return,
     }
+    let _ = exchange.await;
 }
 
 /// When a connection opened or last made a request, and how long it may take over the next.
-struct Activity(Mutex<(Instant, Duration)>);
+pub(super) struct Activity(Mutex<(Instant, Duration)>);
 
 impl Activity {
     fn get(&self) -> (Instant, Duration) {

@@ -1,19 +1,23 @@
 //! HTTP. The scrape port only reads; pushes have listeners of their own.
 
+mod access;
 mod average;
 mod connections;
 mod gzip;
 mod listen;
+mod queries;
 pub mod push;
 pub mod scrape;
 
 use std::sync::Arc;
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 
+pub use access::Access;
 pub use connections::serve;
 pub use listen::{Address, PushSocket};
 
@@ -24,13 +28,15 @@ pub mod limits {
     /// Of each push listener. All three listeners together stay below the usual 1024 descriptors.
     pub const PUSH_CONNECTIONS: usize = 256;
     pub const HEADER_BYTES: usize = 16 << 10;
-    /// For a new connection's first request, and for any request's body.
+    /// For a new connection's handshake and first request together, and for any request's body.
     pub const REQUEST_TIME: Duration = Duration::from_secs(10);
     /// From one request to the next. It is longer than scrapes are usually apart.
     pub const IDLE_TIME: Duration = Duration::from_secs(100);
     /// History queries at once.
     pub const QUERIES: usize = 2;
-    /// How long a request waits for its turn at the disk.
+    /// Answers to queries that their clients have not yet read. Those under 1 MiB are not counted.
+    pub const UNREAD_MEBIBYTES: usize = 128;
+    /// How long a request waits for its turn at the disk or at a password's check.
     pub const QUEUE_TIME: Duration = Duration::from_secs(10);
 }
 
@@ -41,6 +47,11 @@ struct Problem(StatusCode, String);
 impl Problem {
     fn new(status: StatusCode, text: impl ToString) -> Self {
         Self(status, text.to_string())
+    }
+
+    fn busy(cause: &str) -> Self {
+        let text = format!("{cause}; try again later");
+        Self(StatusCode::SERVICE_UNAVAILABLE, text)
     }
 
     fn internal(error: impl ToString) -> Self {
@@ -54,23 +65,37 @@ impl IntoResponse for Problem {
     }
 }
 
-/// Runs work that reads the disk, a few at a time, off the thread that answers scrapes.
-struct Lane(Arc<Semaphore>);
+/// What follows `scheme` in the `Authorization` header.
+fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, rest) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| rest.trim())
+}
+
+const HISTORY_IS_BUSY: &str = "the history is busy with other requests";
+
+/// Runs slow work, a few at a time, off the thread that answers scrapes.
+struct Lane {
+    turns: Arc<Semaphore>,
+    /// What to tell a client that gets no turn.
+    excuse: &'static str,
+}
 
 impl Lane {
-    fn new(width: usize) -> Self {
-        Self(Arc::new(Semaphore::new(width)))
+    fn new(width: usize, excuse: &'static str) -> Self {
+        let turns = Arc::new(Semaphore::new(width));
+        Self { turns, excuse }
+    }
+
+    async fn wait<T>(&self, turn: impl Future<Output = T>) -> Result<T, Problem> {
+        let turn = tokio::time::timeout(limits::QUEUE_TIME, turn).await;
+        turn.map_err(|_| Problem::busy(self.excuse))
     }
 
     async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
-        let turn = tokio::time::timeout(limits::QUEUE_TIME, self.0.clone().acquire_owned());
-        let turn = turn.await.map_err(|_| {
-            let text = "the history is busy with other requests; try again later";
-            Problem::new(StatusCode::SERVICE_UNAVAILABLE, text)
-        })?;
+        let turn = self.wait(self.turns.clone().acquire_owned()).await?;
         // The turn goes with the work, which carries on if its client hangs up.
         let done = tokio::task::spawn_blocking(move || {
             let _turn = turn;
@@ -89,12 +114,12 @@ mod tests {
 
     #[tokio::test]
     async fn abandoned_work_holds_its_turn_but_not_the_serving_thread() {
-        let lane = Lane::new(1);
+        let lane = Lane::new(1, HISTORY_IS_BUSY);
         let (finish, finished) = mpsc::channel();
         let work = lane.run(move || finished.recv().map_err(Problem::internal));
         let waited = tokio::time::timeout(Duration::from_millis(10), work).await;
         assert!(waited.is_err());
-        assert_eq!(lane.0.available_permits(), 0);
+        assert_eq!(lane.turns.available_permits(), 0);
 
         finish.send(()).unwrap();
         assert_eq!(lane.run(|| Ok(7)).await.unwrap(), 7);

@@ -8,14 +8,14 @@ use anyhow::{Context, ensure};
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::header::{CONTENT_TYPE, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use subtle::ConstantTimeEq;
 
-use super::{Lane, Problem, limits};
+use super::{HISTORY_IS_BUSY, Lane, Problem, credentials, limits};
 use crate::apps::limits::BODY_BYTES;
 use crate::apps::{Apps, Outcome, Push, Refusal};
 
@@ -35,12 +35,8 @@ impl Token {
     }
 
     fn admits(&self, headers: &HeaderMap) -> bool {
-        let given = headers.get(AUTHORIZATION);
-        let given = given.and_then(|value| value.to_str().ok()?.split_once(' '));
-        given.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer")
-                && token.trim().as_bytes().ct_eq(self.0.as_bytes()).into()
-        })
+        let given = credentials(headers, "bearer");
+        given.is_some_and(|token| token.as_bytes().ct_eq(self.0.as_bytes()).into())
     }
 }
 
@@ -61,7 +57,7 @@ pub fn routes(apps: Arc<Apps>, token: Option<Token>) -> Router {
         .with_state(Arc::new(Intake {
             apps,
             token,
-            newcomers: Lane::new(1),
+            newcomers: Lane::new(1, HISTORY_IS_BUSY),
         }))
 }
 

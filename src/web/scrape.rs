@@ -12,6 +12,7 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 
 use super::gzip::{Gzip, accepts_gzip};
+use super::queries::Queries;
 use super::{Problem, average};
 use crate::exposition::{self, Exposition};
 use crate::model::Clock;
@@ -21,6 +22,10 @@ use crate::monitor::SharedMonitor;
 const READY_BY: Duration = Duration::from_secs(5);
 /// Until then a scrape waits for the first readings, rather than call healthy GPUs down.
 const FIRST_SCRAPE_BY: Duration = Duration::from_secs(1);
+
+const HEALTHY: &str = "/-/healthy";
+const READY: &str = "/-/ready";
+pub(super) const PROBES: [&str; 2] = [HEALTHY, READY];
 
 pub type Hook = Box<dyn Fn() + Send + Sync>;
 
@@ -54,11 +59,12 @@ pub fn routes(sources: Sources, exposition: Exposition) -> Router {
         let text = "no such page: metrics are at /metrics, and pushes go to --push.listen-address";
         Problem::new(StatusCode::NOT_FOUND, text)
     };
+    let queries = Queries::new(sources.data_dir, sources.before_query);
     Router::new()
         .route("/", get(Html(include_str!("index.html"))))
         .route("/metrics", get(metrics))
-        .route("/-/healthy", get("healthy\n"))
-        .route("/-/ready", get(ready))
+        .route(HEALTHY, get("healthy\n"))
+        .route(READY, get(ready))
         .with_state(Arc::new(Scrape {
             monitor: sources.monitor,
             clock: sources.clock,
@@ -66,7 +72,7 @@ pub fn routes(sources: Sources, exposition: Exposition) -> Router {
             started: Instant::now(),
             writers: Mutex::new((exposition, Gzip::default())),
         }))
-        .merge(average::routes(sources.data_dir, sources.before_query))
+        .merge(average::routes(queries))
         .fallback(elsewhere)
 }
 

@@ -55,7 +55,8 @@ impl Daemon {
             assert_eq!(self.process.try_wait().unwrap(), None, "the daemon ended");
             let log = self.log();
             let address = |lead: &str| Some(log.split_once(lead)?.1.split_once('/')?.0.to_owned());
-            address("metrics at http://").zip(address("pushes at http://"))
+            let web = address("metrics at http://").or(address("metrics at https://"));
+            web.zip(address("pushes at http://"))
         });
         eventually("the daemon is ready", || {
             (self.get("/-/ready").0 == 200).then_some(())

@@ -1,0 +1,168 @@
+//! Basic authentication. bcrypt is slow on purpose, so a password that was right is remembered,
+//! and the others are checked one at a time, off the serving thread.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anyhow::ensure;
+use axum::http::HeaderMap;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ring::digest::{Digest, SHA256, digest};
+use subtle::ConstantTimeEq;
+
+use crate::web::{Lane, Problem, credentials};
+
+/// A wrong password keeps its turn for this many times as long again as its check took, so that
+/// wrong ones take a fifth of a core at most.
+const REST: u32 = 4;
+
+/// Each user's hash.
+#[derive(Default)]
+pub struct Users(BTreeMap<String, String>);
+
+impl Users {
+    pub fn new(hashes: BTreeMap<String, String>) -> anyhow::Result<Self> {
+        for (user, hash) in &hashes {
+            ensure!(
+                !user.contains(':'),
+                "the user {user:?} could never log in; take the colon out of the name"
+            );
+            let cost = hash.parse().map(|hash: bcrypt::HashParts| hash.get_cost());
+            ensure!(
+                matches!(cost, Ok(4..=31)),
+                "the password of {user:?} is no bcrypt hash; make one with `htpasswd -nBC 10 USER`"
+            );
+        }
+        Ok(Self(hashes))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+pub struct Passwords {
+    /// For each user, a digest of the hash and the password that last matched it.
+    known: Mutex<HashMap<String, Digest>>,
+    /// An address waits at one of these first, so that it has one place in the queue for `checks`
+    /// however many requests it sends.
+    doors: [tokio::sync::Mutex<()>; 256],
+    door_of: RandomState,
+    checks: Lane,
+}
+
+impl Default for Passwords {
+    fn default() -> Self {
+        Self {
+            known: Mutex::default(),
+            doors: std::array::from_fn(|_| Default::default()),
+            door_of: RandomState::new(),
+            checks: Lane::new(1, "too many passwords wait to be checked"),
+        }
+    }
+}
+
+impl Passwords {
+    pub async fn admit(
+        self: &Arc<Self>,
+        users: &Users,
+        client: IpAddr,
+        headers: &HeaderMap,
+    ) -> Result<bool, Problem> {
+        let Some(any_hash) = users.0.values().next() else {
+            return Ok(true);
+        };
+        let Some((user, password)) = login(headers) else {
+            return Ok(false);
+        };
+        // An unknown user takes as long as a known one.
+        let own_hash = users.0.get(&user);
+        let (exists, hash) = (own_hash.is_some(), own_hash.unwrap_or(any_hash).clone());
+        let proof = digest(&SHA256, &[hash.as_bytes(), &password].concat());
+        let is_known = || {
+            let known = self.known().get(&user).copied();
+            exists && known.is_some_and(|known| known.as_ref().ct_eq(proof.as_ref()).into())
+        };
+        if is_known() {
+            return Ok(true);
+        }
+        let door = self.door_of.hash_one(client) as usize % self.doors.len();
+        let _place = self.checks.wait(self.doors[door].lock()).await?;
+        if is_known() {
+            return Ok(true);
+        }
+        let passwords = self.clone();
+        let check = move || {
+            let started = Instant::now();
+            let right = matches!(bcrypt::verify(password, &hash), Ok(true)) && exists;
+            if right {
+                passwords.known().insert(user, proof);
+            } else {
+                std::thread::sleep(started.elapsed() * REST);
+            }
+            Ok(right)
+        };
+        self.checks.run(check).await
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<String, Digest>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn login(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
+    let pair = BASE64_STANDARD.decode(credentials(headers, "basic")?).ok()?;
+    let colon = pair.iter().position(|&byte| byte == b':')?;
+    let user = str::from_utf8(&pair[..colon]).ok()?;
+    Some((user.into(), pair[colon + 1..].into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::header::AUTHORIZATION;
+
+    use super::*;
+
+    fn users() -> Users {
+        Users::new([("a".into(), bcrypt::hash("right", 4).unwrap())].into()).unwrap()
+    }
+
+    async fn admit(passwords: &Arc<Passwords>, users: &Users, from: u8, login: &str) -> bool {
+        let value = format!("Basic {}", BASE64_STANDARD.encode(login));
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, value.parse().unwrap())]);
+        let admitted = passwords.admit(users, [127, 0, 0, from].into(), &headers);
+        admitted.await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_known_password_needs_no_turn() {
+        let (passwords, users) = (Arc::new(Passwords::default()), users());
+        assert!(admit(&passwords, &users, 1, "a:right").await);
+        let _every_turn = passwords.checks.turns.acquire().await.unwrap();
+        assert!(admit(&passwords, &users, 1, "a:right").await);
+    }
+
+    #[tokio::test]
+    async fn wrong_passwords_from_one_address_take_one_place_in_the_queue() {
+        let (passwords, users) = (Arc::new(Passwords::default()), Arc::new(users()));
+        let door = |from| passwords.door_of.hash_one(IpAddr::from([127, 0, 0, from])) % 256;
+        let other = (2..).find(|&from| door(from) != door(1)).unwrap();
+        let every_turn = passwords.checks.turns.acquire().await.unwrap();
+        let mut logins = tokio::task::JoinSet::new();
+        for (from, login) in [(1, "a:wrong"); 20].into_iter().chain([(other, "a:right")]) {
+            let (passwords, users) = (passwords.clone(), users.clone());
+            logins.spawn(async move { admit(&passwords, &users, from, login).await });
+            tokio::task::yield_now().await;
+        }
+        drop(every_turn);
+        let mut first_two = false;
+        for _ in 0..2 {
+            first_two |= logins.join_next().await.unwrap().unwrap();
+        }
+        assert!(first_two);
+    }
+}

@@ -1,0 +1,59 @@
+//! Reads the history for requests, a few at a time and off the thread that answers scrapes.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::http::StatusCode;
+
+use super::scrape::Hook;
+use super::{HISTORY_IS_BUSY, Lane, Problem, limits};
+use crate::history::{self, Reader};
+
+pub(super) struct Queries {
+    data_dir: PathBuf,
+    before_query: Hook,
+    lane: Lane,
+    /// At most one for each query that the lane lets through.
+    idle_readers: Mutex<Vec<Reader>>,
+}
+
+impl Queries {
+    pub fn new(data_dir: PathBuf, before_query: Hook) -> Arc<Self> {
+        Arc::new(Self {
+            data_dir,
+            before_query,
+            lane: Lane::new(limits::QUERIES, HISTORY_IS_BUSY),
+            idle_readers: Mutex::default(),
+        })
+    }
+
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        query: impl FnOnce(&Reader) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let own = self.clone();
+        let work = move || {
+            (own.before_query)();
+            let idle = own.idle_readers().pop();
+            let reader = idle.map_or_else(|| Reader::open(&own.data_dir), Ok)?;
+            let answer = query(&reader);
+            own.idle_readers().push(reader);
+            answer
+        };
+        self.lane.run(work).await
+    }
+
+    fn idle_readers(&self) -> MutexGuard<'_, Vec<Reader>> {
+        let readers = self.idle_readers.lock();
+        readers.unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl From<history::Error> for Problem {
+    fn from(error: history::Error) -> Self {
+        match error {
+            history::Error::Query(text) => Self(StatusCode::BAD_REQUEST, text),
+            error => Self::internal(error),
+        }
+    }
+}
