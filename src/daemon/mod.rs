@@ -149,6 +149,8 @@ fn serve_scrapes(
 ) -> anyhow::Result<()> {
     let (for_scrapes, for_queries, apps) = (dispatcher.clone(), dispatcher.clone(), apps.clone());
     let sources = Sources {
+        host: hostname(),
+        is_demo: options.demo,
         monitor: dispatcher.monitor.clone(),
         clock: clock.clone(),
         data_dir: options.data_dir.clone(),

@@ -14,6 +14,7 @@ mod head;
 mod import;
 mod query;
 mod reader;
+mod recent;
 mod retention;
 mod scan;
 mod series;

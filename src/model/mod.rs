@@ -3,6 +3,7 @@
 pub mod catalogue;
 mod clock;
 mod gpu;
+mod readable;
 mod record;
 mod result;
 mod selection;
@@ -11,6 +12,7 @@ mod workload;
 pub use catalogue::{Kind, Metric, Scope, Storage, Unit};
 pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration};
 pub use gpu::{Gpu, Occupancy, Process, Uuid};
+pub use readable::readable;
 pub use record::{AppRun, DriverState, Event, Frame, Labels, Record, Sample, Sink, Source};
 pub use result::{BenchResult, Conditions, Verdict};
 pub use selection::{Selection, SelectionError};

@@ -28,6 +28,7 @@ pub use host::{Card, Standing, proc_dir};
 pub use nvml::run_child;
 pub use protocol::Gap;
 pub use survey::{Survey, SurveyError, Surveyed, survey};
+pub use xid::HARDWARE_FAULTS;
 
 use crate::model::{Selection, Sink};
 

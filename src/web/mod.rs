@@ -5,9 +5,10 @@ mod average;
 mod connections;
 mod gzip;
 mod listen;
-mod queries;
 pub mod push;
+mod queries;
 pub mod scrape;
+mod status;
 
 use std::sync::Arc;
 

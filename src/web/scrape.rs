@@ -8,12 +8,12 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
 use super::gzip::{Gzip, accepts_gzip};
 use super::queries::Queries;
-use super::{Problem, average};
+use super::{Problem, average, status};
 use crate::exposition::{self, Exposition};
 use crate::model::Clock;
 use crate::monitor::SharedMonitor;
@@ -31,6 +31,8 @@ pub type Hook = Box<dyn Fn() + Send + Sync>;
 
 /// What the routes answer from.
 pub struct Sources {
+    pub host: String,
+    pub is_demo: bool,
     pub monitor: SharedMonitor,
     pub clock: Arc<dyn Clock>,
     pub data_dir: PathBuf,
@@ -60,8 +62,15 @@ pub fn routes(sources: Sources, exposition: Exposition) -> Router {
         Problem::new(StatusCode::NOT_FOUND, text)
     };
     let queries = Queries::new(sources.data_dir, sources.before_query);
+    let (monitor, clock) = (sources.monitor.clone(), sources.clock.clone());
+    let status = status::routes(
+        sources.host,
+        sources.is_demo,
+        monitor,
+        clock,
+        queries.clone(),
+    );
     Router::new()
-        .route("/", get(Html(include_str!("index.html"))))
         .route("/metrics", get(metrics))
         .route(HEALTHY, get("healthy\n"))
         .route(READY, get(ready))
@@ -73,6 +82,7 @@ pub fn routes(sources: Sources, exposition: Exposition) -> Router {
             writers: Mutex::new((exposition, Gzip::default())),
         }))
         .merge(average::routes(queries))
+        .merge(status)
         .fallback(elsewhere)
 }
 

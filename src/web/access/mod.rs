@@ -78,9 +78,18 @@ impl Access {
 
     pub async fn serve(self, listener: TcpListener, routes: Router) -> Infallible {
         let access = Arc::new(self);
-        connections::accept(listener, limits::SCRAPE_CONNECTIONS, |stream, from, activity| {
-            (access.clone()).connection(stream, from.ip().to_canonical(), routes.clone(), activity)
-        })
+        connections::accept(
+            listener,
+            limits::SCRAPE_CONNECTIONS,
+            |stream, from, activity| {
+                (access.clone()).connection(
+                    stream,
+                    from.ip().to_canonical(),
+                    routes.clone(),
+                    activity,
+                )
+            },
+        )
         .await
     }
 

@@ -115,7 +115,9 @@ impl Passwords {
 }
 
 fn login(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
-    let pair = BASE64_STANDARD.decode(credentials(headers, "basic")?).ok()?;
+    let pair = BASE64_STANDARD
+        .decode(credentials(headers, "basic")?)
+        .ok()?;
     let colon = pair.iter().position(|&byte| byte == b':')?;
     let user = str::from_utf8(&pair[..colon]).ok()?;
     Some((user.into(), pair[colon + 1..].into()))

@@ -98,8 +98,8 @@ impl Section {
             anyhow!("key_file holds no private key in PEM without a passphrase; make one with `openssl pkey`")
         })?;
         let provider = Arc::new(self.provider()?);
-        let range = self.min_version.unwrap_or(Version::Tls12)
-            ..=self.max_version.unwrap_or(Version::Tls13);
+        let range =
+            self.min_version.unwrap_or(Version::Tls12)..=self.max_version.unwrap_or(Version::Tls13);
         let versions = [(Version::Tls12, &TLS12), (Version::Tls13, &TLS13)].into_iter();
         let versions = versions.filter_map(|(name, own)| range.contains(&name).then_some(own));
         let mut config = ServerConfig::builder_with_provider(provider.clone())
@@ -125,7 +125,9 @@ impl Section {
             );
             let is_email = |name: &&String| name.contains('@') && !name.contains(':');
             if let Some(name) = names.iter().find(is_email) {
-                bail!("client_allowed_sans: {name:?} is not supported; use a DNS name, an IP address or a URI");
+                bail!(
+                    "client_allowed_sans: {name:?} is not supported; use a DNS name, an IP address or a URI"
+                );
             }
         }
         Ok(Server {
@@ -136,6 +138,8 @@ impl Section {
     }
 
     fn provider(&self) -> anyhow::Result<CryptoProvider> {
+        // ring has no post-quantum key exchange. The provider that has is a far larger C library.
+        #[allow(deprecated)]
         let mut provider = ring::default_provider();
         if !self.curve_preferences.is_empty() {
             let groups = self.curve_preferences.iter().map(|curve| match curve {
@@ -197,6 +201,8 @@ impl Section {
 fn certificates(key: &str, text: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
     all.ok().filter(|all| !all.is_empty()).with_context(|| {
-        format!("{key}_file holds no whole certificate in PEM; check it with `openssl x509 -in FILE`")
+        format!(
+            "{key}_file holds no whole certificate in PEM; check it with `openssl x509 -in FILE`"
+        )
     })
 }

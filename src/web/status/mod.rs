@@ -1,0 +1,119 @@
+//! The status page at `/`. The present comes from the monitor, so it shows while the history fails.
+
+mod chart;
+mod page;
+mod past;
+mod present;
+mod tables;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use axum::response::{Html, IntoResponse};
+use axum::routing::get;
+use serde::Deserialize;
+
+use super::queries::Queries;
+use super::{Lane, Problem};
+use crate::model::Clock;
+use crate::monitor::SharedMonitor;
+use page::Page;
+use past::{Past, RANGES};
+use present::Present;
+
+/// After this long, the page goes out without what the history has.
+const HISTORY_TIME: Duration = Duration::from_secs(4);
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'";
+
+struct Status {
+    host: String,
+    is_demo: bool,
+    monitor: SharedMonitor,
+    clock: Arc<dyn Clock>,
+    queries: Arc<Queries>,
+    drawing: Lane,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    range: Option<String>,
+    gpu: Option<u32>,
+}
+
+pub(super) fn routes(
+    host: String,
+    is_demo: bool,
+    monitor: SharedMonitor,
+    clock: Arc<dyn Clock>,
+    queries: Arc<Queries>,
+) -> Router {
+    let file = |kind: &'static str, text: &'static str| get(([(CONTENT_TYPE, kind)], text));
+    Router::new()
+        .route("/", get(status))
+        .route("/status.css", file("text/css", include_str!("status.css")))
+        .route(
+            "/status.js",
+            file("text/javascript", include_str!("status.js")),
+        )
+        .with_state(Arc::new(Status {
+            host,
+            is_demo,
+            monitor,
+            clock,
+            queries,
+            drawing: Lane::new(1, "too many status pages are being drawn"),
+        }))
+}
+
+async fn status(
+    State(status): State<Arc<Status>>,
+    choice: Result<Query<Choice>, QueryRejection>,
+) -> Result<impl IntoResponse, Problem> {
+    let choice =
+        choice.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?;
+    let wanted = choice.range.as_deref().unwrap_or(RANGES[0].name);
+    let range = RANGES.iter().find(|range| range.name == wanted);
+    let range = range.ok_or_else(|| {
+        let names = RANGES.map(|range| range.name).join(", ");
+        Problem::new(
+            StatusCode::BAD_REQUEST,
+            format!("range must be one of {names}"),
+        )
+    })?;
+    let (own, chosen) = (status.clone(), choice.gpu);
+    let look = move || Ok(Present::of(&own.monitor, own.clock.now(), chosen));
+    let present = Arc::new(status.drawing.run(look).await?);
+    if let (Some(index), []) = (chosen, &*present.cards) {
+        let text = format!("there is no GPU {index} here; / lists them");
+        return Err(Problem::new(StatusCode::NOT_FOUND, text));
+    }
+
+    let shown = present.clone();
+    let past = status
+        .queries
+        .run(move |reader| Ok(Past::read(reader, &shown, range)?));
+    let past = tokio::time::timeout(HISTORY_TIME, past).await;
+    let past = past.unwrap_or_else(|_| Err(Problem::busy("the history is slow to answer")));
+
+    let own = status.clone();
+    let draw = move || {
+        let page = Page {
+            host: &own.host,
+            is_demo: own.is_demo,
+            range,
+            present: &present,
+            past: past.as_ref().map_err(|problem| &*problem.1),
+        };
+        Ok(page.draw().into_string())
+    };
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    Ok((headers, Html(status.drawing.run(draw).await?)))
+}

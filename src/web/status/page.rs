@@ -1,0 +1,181 @@
+//! The page's frame, and a row for each GPU. `html!` escapes every value that it is given.
+
+use jiff::tz::TimeZone;
+use maud::{DOCTYPE, Markup, html};
+
+use super::chart::CHARTS;
+use super::past::{Past, RANGES, Range};
+use super::present::{Card, Present};
+use crate::model::Timestamp;
+
+const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E%3Cpath d='M0 9h4l2-6 4 11 2-5h4' fill='none' stroke='%23289' stroke-width='2'/%3E%3C/svg%3E";
+
+pub struct Page<'a> {
+    pub host: &'a str,
+    pub is_demo: bool,
+    pub range: &'static Range,
+    pub present: &'a Present,
+    /// Or why there is none.
+    pub past: Result<&'a Past, &'a str>,
+}
+
+impl Page<'_> {
+    pub fn draw(&self) -> Markup {
+        let Present {
+            cards,
+            problems,
+            now,
+            ..
+        } = self.present;
+        let close_up = cards.first().filter(|_| self.present.is_close_up);
+        let chosen = close_up.map(|card| card.gpu.index);
+        let (start, end) = self.range.span(*now);
+        let format = match self.range.seconds {
+            ..3600 => "%H:%M:%S",
+            3600..86_400 => "%H:%M",
+            _ => "%b %-d %H:%M",
+        };
+        let times = [start, (start + end) / 2, end];
+        let times = times.map(|seconds| local(Timestamp(seconds * 1000), format));
+        html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (self.host) " · gpuvitals" }
+                    link rel="icon" href=(ICON);
+                    link rel="stylesheet" href="status.css";
+                    script defer src="status.js" {}
+                }
+                body {
+                    p #stale.notice.bad role="alert" hidden {
+                        "gpuvitals does not answer. This page is out of date."
+                    }
+                    main {
+                        header {
+                            h1 {
+                                a href=(link(self.range, None)) { (self.host) }
+                                @if let Some(index) = chosen { " / GPU " (index) }
+                            }
+                            (self.summary())
+                            nav aria-label="Range of the charts" {
+                                @for range in &RANGES {
+                                    a href=(link(range, chosen))
+                                        aria-current=[(range == self.range).then_some("true")] {
+                                        (range.name)
+                                    }
+                                }
+                            }
+                        }
+                        @if self.is_demo {
+                            p.notice { "Demo: these GPUs are simulated. No figure here was measured." }
+                        }
+                        @for problem in problems { p.notice.bad { (problem) } }
+                        @if let Err(cause) = self.past {
+                            p.notice.bad { "Charts, reasons and XIDs are missing: " (cause) }
+                        }
+                        @if !cards.is_empty() {
+                            section #gpus.close-up[close_up.is_some()] {
+                                @for card in cards { (self.row(card, &times)) }
+                            }
+                            p.note {
+                                (times[0]) " to " (times[2]) ". Lines are means over "
+                                (duration(self.range.step as f64))
+                                "; the darker band runs from the least to the greatest reading."
+                            }
+                            (self.benchmarks())
+                            (self.workloads())
+                        }
+                        (self.xids())
+                        footer {
+                            "gpuvitals " (env!("CARGO_PKG_VERSION"))
+                            @if let Some(card) = cards.first() {
+                                " · driver " (card.gpu.driver_version)
+                            }
+                            " · " time { (local(*now, "%F %T %Z")) }
+                            " · " a href="metrics" { "metrics" }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn summary(&self) -> Markup {
+        let Present { cards, now, .. } = self.present;
+        let ailing = cards.iter().filter(|card| !card.faults(*now).is_empty());
+        let gpus = match cards.len() {
+            1 => "1 GPU".into(),
+            count => format!("{count} GPUs"),
+        };
+        html! {
+            p #summary {
+                @match ailing.count() {
+                    _ if self.present.is_close_up => {}
+                    _ if cards.is_empty() => span.tag.bad { "no GPUs" },
+                    0 => span.tag.good { (gpus) ", no faults seen" },
+                    1 => span.tag.bad { "1 of " (gpus) " needs attention" },
+                    count => span.tag.bad { (count) " of " (gpus) " need attention" },
+                }
+            }
+        }
+    }
+
+    fn row(&self, card: &Card, times: &[String; 3]) -> Markup {
+        let (gpu, faults) = (&card.gpu, card.faults(self.present.now));
+        let times = self.present.is_close_up.then_some(times);
+        let span = self.range.span(self.present.now);
+        html! {
+            article.ailing[!faults.is_empty()] id={ "gpu-" (gpu.index) } {
+                div.identity {
+                    h2 { (self.gpu_link(card)) }
+                    small { (gpu.name) }
+                    @if self.present.is_close_up {
+                        small { (gpu.uuid.as_str()) }
+                        @if let Some(address) = &gpu.pci_bus_id { small { (address) } }
+                    }
+                    p {
+                        @if let Some(activity) = card.activity() { span.tag { (activity) } }
+                        @for fault in &faults { span.tag.bad { (fault) } }
+                    }
+                }
+                @for chart in CHARTS.iter().filter(|chart| chart.is_on(self.present)) {
+                    @let line = self.past.map(|past| past.line(&gpu.uuid, chart.metric));
+                    (chart.draw(card, line.unwrap_or_default(), span, times))
+                }
+            }
+        }
+    }
+
+    pub fn gpu_link(&self, card: &Card) -> Markup {
+        let index = card.gpu.index;
+        html! { a href=(link(self.range, Some(index))) { "GPU\u{a0}" (index) } }
+    }
+
+    pub fn ago(&self, time: Timestamp) -> Markup {
+        let age = self.present.now.since(time).unwrap_or_default();
+        html! { time title=(local(time, "%F %T %Z")) { (duration(age.as_secs_f64())) " ago" } }
+    }
+}
+
+/// Relative, so that it works below a proxy's prefix.
+fn link(range: &Range, gpu: Option<u32>) -> String {
+    let gpu = gpu.map(|index| format!("&gpu={index}"));
+    format!("?range={}{}", range.name, gpu.unwrap_or_default())
+}
+
+fn local(time: Timestamp, format: &str) -> String {
+    let time = jiff::Timestamp::from_millisecond(time.0).unwrap_or_default();
+    time.to_zoned_datetime(TimeZone::system())
+        .strftime(format)
+        .to_string()
+}
+
+/// In the largest unit of which it has two.
+pub fn duration(seconds: f64) -> String {
+    let mut units = [(86_400.0, "d"), (3600.0, "h"), (60.0, "min")].into_iter();
+    let unit = units.find(|(size, _)| seconds >= 2.0 * size);
+    let (size, name) = unit.unwrap_or((1.0, "s"));
+    format!("{:.0} {name}", seconds / size)
+}
