@@ -12,6 +12,7 @@ pub fn readable(value: f64, unit: Unit) -> String {
         Unit::Celsius => return format!("{value:.1} °C"),
         Unit::Seconds if value == 0.0 => return "0 s".into(),
         Unit::Seconds => (value * 1e6, 1e3, &["µ", "m", ""], "s"),
+        Unit::Bytes if value == 0.0 => return "0 B".into(),
         Unit::Bytes => (value, 1024.0, &["", "Ki", "Mi", "Gi", "Ti", "Pi"], "B"),
         Unit::Watts => (value, 1e3, DECIMAL, "W"),
         Unit::Joules => (value, 1e3, DECIMAL, "J"),

@@ -8,4 +8,5 @@ mod serve;
 mod ship;
 mod support;
 mod tune;
+mod web;
 mod workloads;

@@ -11,7 +11,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::version::{TLS12, TLS13};
 use rustls::{RootCertStore, ServerConfig, SupportedCipherSuite};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::settings::Files;
 
@@ -28,12 +28,18 @@ pub struct Section {
     client_auth_type: String,
     client_ca: String,
     client_ca_file: String,
+    /// A list whose last name has been taken out is empty, not absent.
+    #[serde(deserialize_with = "present")]
     client_allowed_sans: Option<Vec<String>>,
     min_version: Option<Version>,
     max_version: Option<Version>,
     cipher_suites: Vec<String>,
     prefer_server_cipher_suites: Option<bool>,
     curve_preferences: Vec<Curve>,
+}
+
+fn present<'de, D: Deserializer<'de>>(list: D) -> Result<Option<Vec<String>>, D::Error> {
+    Ok(Some(Option::deserialize(list)?.unwrap_or_default()))
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, PartialOrd)]

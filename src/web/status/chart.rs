@@ -76,7 +76,7 @@ impl Chart {
         let [area, band, line] = paths(windows, span, top);
         let summary = match mean(windows).zip(peak) {
             Some((mean, peak)) => format!("mean {} · peak {}", text(mean), text(peak)),
-            None => "nothing recorded".into(),
+            None => "no history".into(),
         };
         html! {
             figure data-metric=(self.metric.name) {

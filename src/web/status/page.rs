@@ -111,12 +111,15 @@ impl Page<'_> {
         };
         html! {
             p #summary {
-                @match ailing.count() {
+                @match ailing.clone().count() {
                     _ if self.present.is_close_up => {}
                     _ if cards.is_empty() => span.tag.bad { "no GPUs" },
                     0 => span.tag.good { (gpus) ", no faults seen" },
                     1 => span.tag.bad { "1 of " (gpus) " needs attention" },
                     count => span.tag.bad { (count) " of " (gpus) " need attention" },
+                }
+                @if !self.present.is_close_up {
+                    @for card in ailing { " " (self.gpu_link(card)) }
                 }
             }
         }

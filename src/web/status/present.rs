@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::catalogue::{bench, derived, history, readings};
+use crate::model::catalogue::{bench, derived, history, readings, workloads};
 use crate::model::{DriverState, Gpu, Metric, Moment, Sample, Timestamp, Verdict};
 use crate::monitor::SharedMonitor;
 use crate::probe::HARDWARE_FAULTS;
@@ -121,6 +121,7 @@ impl Card {
             .then(|| match self.value(&readings::UTILIZATION) {
                 _ if self.has(&bench::RUNNING, &[]) => "benchmarking",
                 _ if self.has(&readings::SUSPENDED, &[]) => "asleep",
+                Some(0.0) if self.has(&workloads::ALLOCATION, &[]) => "held, idle",
                 Some(0.0) => "idle",
                 Some(_) => "busy",
                 None if self.has(&readings::MIG_ENABLED, &[]) => "MIG",

@@ -38,7 +38,9 @@ impl Page<'_> {
         let (mut rows, mut unlisted, mut untested) = (Vec::new(), Vec::new(), Vec::new());
         for card in &self.present.cards {
             untested.extend(card.outcomes().next().is_none().then_some(card));
-            for outcome in card.outcomes() {
+            let mut outcomes: Vec<Outcome> = card.outcomes().collect();
+            outcomes.sort_by_key(|outcome| outcome.verdict == Verdict::Healthy);
+            for outcome in outcomes {
                 if outcome.verdict == Verdict::Healthy && !self.present.is_close_up {
                     unlisted.push(outcome.finished);
                 } else {

@@ -24,7 +24,7 @@ fn watch(host: &Nvml, flags: &[&str]) -> Daemon {
 
 /// The one line with which `serve` refuses these flags.
 #[track_caller]
-fn refusal(flags: &[&str]) -> String {
+pub fn refusal(flags: &[&str]) -> String {
     let home = tempfile::tempdir().unwrap();
     let mut command = daemon::command(home.path());
     command.args(flags);
