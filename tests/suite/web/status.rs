@@ -11,11 +11,14 @@ use crate::support::nvml::{LOST, Nvml};
 /// It would be markup in an element, and in an attribute.
 pub const NAME: &str = r#""><i>&amp;"#;
 
+const LANES: &str = "pci/pci_gpu_link_info/link_widths/current_link_width";
+
 /// Two GPUs, with `NAME` as the host's name, a GPU's and a job's.
 pub fn oddly_named() -> (Nvml, TempDir, Daemon) {
     let (host, jobs) = (Nvml::new(2), TempDir::new().unwrap());
     host.set(1, "product_name", NAME);
     host.set(1, "utilization/gpu_util", "75 %");
+    host.set(1, LANES, "16x");
     fs::write(jobs.path().join("1"), NAME).unwrap();
     let daemon = Daemon::start_with(|command| {
         let command = host.apply(command).env("NODE_NAME", NAME);
@@ -89,12 +92,15 @@ fn faults_mark_their_gpu_and_xids_outlive_a_restart() {
     let page = await_page(&daemon, "/", "1 of 2 GPUs needs attention");
     assert_shows(part(&page, "gpu-0"), &["throttled by heat"]);
 
+    host.set(1, LANES, "4x");
+    let page = await_page(&daemon, "/", "2 of 2 GPUs need attention");
+    assert_shows(part(&page, "gpu-1"), &["narrow PCIe link"]);
+
     host.set(1, "fault", LOST);
     host.xid(1, 79);
     await_page(&daemon, "/", "XID 79");
     let page = await_page(&daemon, "/", ">down<");
     assert_shows(part(&page, "gpu-1"), &[">down<", "<b>–</b>", "peak 75.0 %"]);
-    assert_shows(&page, &["2 of 2 GPUs need attention"]);
     assert_shows(part(&daemon.get("/?gpu=0").1, "xids"), &["None recorded"]);
 
     daemon.stop();
