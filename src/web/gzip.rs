@@ -1,10 +1,13 @@
-//! Compression of the `/metrics` page.
+//! Compression of pages.
 
 use std::io;
 
 use axum::http::HeaderMap;
-use axum::http::header::ACCEPT_ENCODING;
+use axum::http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, VARY};
+use axum::response::{IntoResponse, Response};
 use flate2::{Compress, Compression, FlushCompress, Status};
+
+use super::Problem;
 
 /// Keeps its tables from one page to the next, because making them costs as much as using them.
 pub(super) struct Gzip(Compress);
@@ -16,7 +19,17 @@ impl Default for Gzip {
 }
 
 impl Gzip {
-    pub fn compress(&mut self, text: &[u8]) -> io::Result<Vec<u8>> {
+    /// The page, compressed if the request allows it.
+    pub fn respond(&mut self, request: &HeaderMap, page: String) -> Result<Response, Problem> {
+        let vary = [(VARY, "Accept-Encoding")];
+        if !accepts_gzip(request) {
+            return Ok((vary, page).into_response());
+        }
+        let packed = self.compress(page.as_bytes()).map_err(Problem::internal)?;
+        Ok((vary, [(CONTENT_ENCODING, "gzip")], packed).into_response())
+    }
+
+    fn compress(&mut self, text: &[u8]) -> io::Result<Vec<u8>> {
         self.0.reset();
         let mut packed = Vec::new();
         loop {
@@ -33,7 +46,7 @@ impl Gzip {
     }
 }
 
-pub(super) fn accepts_gzip(headers: &HeaderMap) -> bool {
+fn accepts_gzip(headers: &HeaderMap) -> bool {
     let values = headers.get_all(ACCEPT_ENCODING).iter();
     let mut codings = values.flat_map(|value| value.to_str().unwrap_or_default().split(','));
     codings.any(|coding| {

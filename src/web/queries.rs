@@ -53,7 +53,10 @@ impl From<history::Error> for Problem {
     fn from(error: history::Error) -> Self {
         match error {
             history::Error::Query(text) => Self(StatusCode::BAD_REQUEST, text),
-            error => Self::internal(error),
+            // The cause names the data directory, and with it perhaps a user.
+            _ => Self::internal(
+                "the history cannot be read; `gpuvitals average` on its host says why",
+            ),
         }
     }
 }

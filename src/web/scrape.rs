@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
-use super::gzip::{Gzip, accepts_gzip};
+use super::gzip::Gzip;
 use super::queries::Queries;
 use super::{Problem, average, status};
 use crate::exposition::{self, Exposition};
@@ -106,13 +106,6 @@ async fn metrics(
     let (exposition, gzip) = &mut *writers.unwrap_or_else(PoisonError::into_inner);
     let page = exposition.render(&scrape.monitor.lock(), scrape.clock.now());
     let page = page.map_err(Problem::internal)?;
-    let headers = [
-        (CONTENT_TYPE, exposition::CONTENT_TYPE),
-        (VARY, "Accept-Encoding"),
-    ];
-    if accepts_gzip(&request) {
-        let packed = gzip.compress(page.as_bytes()).map_err(Problem::internal)?;
-        return Ok((headers, [(CONTENT_ENCODING, "gzip")], packed).into_response());
-    }
-    Ok((headers, page).into_response())
+    let headers = [(CONTENT_TYPE, exposition::CONTENT_TYPE)];
+    Ok((headers, gzip.respond(&request, page)?).into_response())
 }

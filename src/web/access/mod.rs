@@ -57,6 +57,9 @@ impl Access {
             let mut files = Files::default();
             let first = Settings::read(path, &mut files);
             let first = first.with_context(|| format!("--web.config.file {path:?}"))?;
+            if first.guards_nothing() {
+                tracing::warn!("{path:?} sets neither TLS nor users, so the scrape port is open");
+            }
             settings.send_replace(Arc::new(first));
             let (path, settings) = (path.to_owned(), settings.clone());
             let thread = std::thread::Builder::new().name("web-config".into());

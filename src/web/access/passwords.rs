@@ -25,8 +25,10 @@ const REST: u32 = 4;
 pub struct Users(BTreeMap<String, String>);
 
 impl Users {
-    pub fn new(hashes: BTreeMap<String, String>) -> anyhow::Result<Self> {
-        for (user, hash) in &hashes {
+    pub fn new(given: BTreeMap<String, Option<String>>) -> anyhow::Result<Self> {
+        let mut hashes = BTreeMap::new();
+        for (user, hash) in given {
+            let hash = hash.unwrap_or_default();
             ensure!(
                 !user.contains(':'),
                 "the user {user:?} could never log in; take the colon out of the name"
@@ -36,6 +38,7 @@ impl Users {
                 matches!(cost, Ok(4..=31)),
                 "the password of {user:?} is no bcrypt hash; make one with `htpasswd -nBC 10 USER`"
             );
+            hashes.insert(user, hash);
         }
         Ok(Self(hashes))
     }
@@ -130,7 +133,7 @@ mod tests {
     use super::*;
 
     fn users() -> Users {
-        Users::new([("a".into(), bcrypt::hash("right", 4).unwrap())].into()).unwrap()
+        Users::new([("a".into(), bcrypt::hash("right", 4).ok())].into()).unwrap()
     }
 
     async fn admit(passwords: &Arc<Passwords>, users: &Users, from: u8, login: &str) -> bool {

@@ -31,7 +31,7 @@ const HEADERS: [(&str, &[&str]); 5] = [
 struct Document {
     tls_server_config: Option<tls::Section>,
     http_server_config: Option<Http>,
-    basic_auth_users: Option<BTreeMap<String, String>>,
+    basic_auth_users: Option<BTreeMap<String, Option<String>>>,
     rate_limit: Option<Rate>,
 }
 
@@ -63,7 +63,7 @@ impl Settings {
         // A snippet could put a key or a hash in the log.
         let options = serde_saphyr::options! { with_snippet: false };
         let document: Option<Document> = serde_saphyr::from_str_with_options(&text, options)
-            .map_err(|error| anyhow!("{error}"))?;
+            .map_err(|error| anyhow!("{error}; correct it there"))?;
         let document = document.unwrap_or_default();
         let http = document.http_server_config.unwrap_or_default();
         ensure!(
@@ -78,6 +78,10 @@ impl Settings {
             headers: headers(http.headers)?,
             rate_limit: document.rate_limit.unwrap_or_default().limit()?,
         })
+    }
+
+    pub fn guards_nothing(&self) -> bool {
+        self.tls.is_none() && self.users.is_empty()
     }
 
     fn needs_certificate(&self) -> bool {

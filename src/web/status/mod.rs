@@ -12,12 +12,13 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
-use axum::response::{Html, IntoResponse};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use serde::Deserialize;
 
+use super::gzip::Gzip;
 use super::queries::Queries;
 use super::{Lane, Problem};
 use crate::model::Clock;
@@ -73,6 +74,7 @@ pub(super) fn routes(
 async fn status(
     State(status): State<Arc<Status>>,
     choice: Result<Query<Choice>, QueryRejection>,
+    request: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
     let choice =
         choice.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?;
@@ -109,11 +111,12 @@ async fn status(
             present: &present,
             past: past.as_ref().map_err(|problem| &*problem.1),
         };
-        Ok(page.draw().into_string())
+        Gzip::default().respond(&request, page.draw().into_string())
     };
     let headers = [
+        (CONTENT_TYPE, "text/html; charset=utf-8"),
         (CONTENT_SECURITY_POLICY, POLICY),
         (CACHE_CONTROL, "no-store"),
     ];
-    Ok((headers, Html(status.drawing.run(draw).await?)))
+    Ok((headers, status.drawing.run(draw).await?))
 }

@@ -88,13 +88,13 @@ fn the_demo_says_that_it_is_simulated_and_leaves_nothing_behind() {
 fn the_front_page_links_to_pages_that_answer() {
     let daemon = Daemon::start(&["--demo"]);
     let (_, page) = daemon.get("/");
-    let links = page.split("href=\"").skip(1);
-    let statuses = links.map(|link| {
-        daemon
-            .get(&format!("/{}", link.split('"').next().unwrap()))
-            .0
-    });
-    assert_eq!(statuses.collect::<Vec<_>>(), [200; 4]);
+    let links = page.split("<a href=\"").skip(1);
+    let links: Vec<&str> = links.filter_map(|link| link.split('"').next()).collect();
+    assert!(links.contains(&"metrics"), "{page}");
+    for link in links {
+        let path = format!("/{}", link.replace("&amp;", "&"));
+        assert_eq!(daemon.get(&path).0, 200, "{path}");
+    }
 }
 
 #[test]

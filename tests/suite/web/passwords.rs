@@ -99,6 +99,7 @@ rate_limit: {interval: 1h, burst: 2}
 ",
     );
     let daemon = site.serve();
+    await_log(&daemon, "sets neither TLS nor users");
     let answer = head(&mut plain(&daemon), "/", None).unwrap();
     assert!(answer.contains("x-frame-options: deny\r\n"), "{answer}");
     assert!(

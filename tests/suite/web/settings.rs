@@ -62,6 +62,7 @@ fn whatever_would_not_take_effect_is_an_error_that_names_it() {
             "deny or sameorigin",
         ),
         ("basic_auth_users: {a: secret}".into(), "no bcrypt hash"),
+        ("basic_auth_users: {a: }".into(), "no bcrypt hash"),
         ("basic_auth_users: secret".into(), "line 1"),
         ("basic_auth_users: {a: secret".into(), "line 1"),
         (users("'a:b'", "c"), "colon"),

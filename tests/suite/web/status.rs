@@ -138,5 +138,9 @@ fn the_present_is_shown_while_the_history_cannot_be_read() {
     fs::rename(daemon.data_dir(), daemon.data_dir().with_extension("moved")).unwrap();
     let page = await_page(&daemon, "/", "XIDs are missing");
     assert_shows(part(&page, "gpu-1"), &["<b>75.0 %</b>"]);
+    assert!(
+        !page.contains(daemon.data_dir().to_str().unwrap()),
+        "{page}"
+    );
     assert!(!page.contains("None recorded"), "{page}");
 }

@@ -68,6 +68,9 @@ fn a_client_needs_a_certificate_of_the_authority_with_an_allowed_name() {
         assert_eq!(scrape(Some((issuer, "client"))), answer, "{name}");
     }
     assert_eq!(scrape(None), None);
+    let mut health = crate::support::gpuvitals();
+    health.args(["health", "--web.listen-address", &daemon.web]);
+    assert!(health.status().unwrap().success());
     await_log(
         &daemon,
         "127.0.0.1: its certificate has none of client_allowed_sans",
@@ -167,6 +170,11 @@ fn prometheus_gets_in_with_a_certificate_and_a_password_and_not_without() {
     let site = Site::new(&[TLS, CLIENTS, &users("prometheus", "right")].concat());
     site.issue("client", "scraper.test");
     let daemon = site.serve();
+    let mut promtool = assert_cmd::Command::new("promtool");
+    let check = promtool
+        .args(["check", "web-config"])
+        .arg(site.path("web.yml"));
+    check.assert().success();
     let job = |name: &str, has_certificate: bool, password: &str| {
         let mut tls = json!({"ca_file": site.path("ca.crt")});
         if has_certificate {
