@@ -4,14 +4,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::claims::{Claim, Claims, Held, Holder};
 use super::protocol::{Measurement, Message, Request, Skip, Stop, Task};
 use super::{Benchmark, Ledger, verdict};
 use crate::child::{self, Child, Heard};
-use crate::model::{BenchResult, Gpu, Uuid};
+use crate::model::{BenchResult, Gpu, Uuid, Verdict};
 use crate::tune::TuningStrategy;
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
@@ -40,37 +39,88 @@ impl Settings {
             .into_iter()
             .filter(|benchmark| self.benchmarks.is_empty() || self.benchmarks.contains(benchmark))
     }
+
+    pub fn needs_peer(&self) -> bool {
+        self.chosen()
+            .any(|benchmark| benchmark == Benchmark::PeerCopy)
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Examination {
+    /// After a stop, only those with wrong output: nothing excuses that.
     pub results: Vec<BenchResult>,
     pub unsupported: BTreeMap<Benchmark, String>,
     /// The runs' own use of the GPU, under the field names of `GpuStatistics`.
     pub statistics: BTreeMap<String, u64>,
+    /// Why it ended early.
+    pub stop: Option<Stop>,
+}
+
+impl From<Stop> for Examination {
+    fn from(stop: Stop) -> Self {
+        Self {
+            stop: Some(stop),
+            ..Self::default()
+        }
+    }
+}
+
+/// Whoever asked for an examination.
+pub trait Onlooker {
+    fn hear(&mut self, _message: &Message) {}
+
+    /// A reason to end the run at once. It is asked for many times a second.
+    fn objection(&self) -> Option<Skip> {
+        None
+    }
 }
 
 pub struct Examiner {
     pub settings: Settings,
     claims: Claims,
-    shutdown: Arc<AtomicBool>,
     /// A killed run that the driver has not let go of, and its claim.
     stuck: Option<(Child<Message>, Arc<Held>)>,
 }
 
-/// A claim of ours, and the others that need not be given way to.
-struct Turn {
+/// An examination under way.
+struct Turn<'a> {
+    gpu: &'a Gpu,
+    peer: Option<&'a Uuid>,
     held: Arc<Held>,
+    /// Others' claims that need not be given way to.
     tolerated: Vec<Claim>,
+    onlooker: &'a mut dyn Onlooker,
+    examination: Examination,
+}
+
+type Results = BTreeMap<Benchmark, BenchResult>;
+
+impl Turn<'_> {
+    fn hear(&mut self, message: Message, results: &mut Results) {
+        self.onlooker.hear(&message);
+        match message {
+            Message::Measured(measured) => {
+                results.insert(measured.benchmark, unjudged(*measured, self.gpu, self.peer));
+            }
+            Message::Unsupported { benchmark, reason } => {
+                self.examination.unsupported.insert(benchmark, reason);
+            }
+            Message::Finished { statistics } => {
+                for (field, amount) in statistics {
+                    *self.examination.statistics.entry(field).or_default() += amount;
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Examiner {
-    /// Setting `shutdown` ends a run at once.
-    pub fn new(settings: Settings, claims: Claims, shutdown: Arc<AtomicBool>) -> Self {
+    pub fn new(settings: Settings, claims: Claims) -> Self {
         Self {
             settings,
             claims,
-            shutdown,
             stuck: None,
         }
     }
@@ -87,141 +137,135 @@ impl Examiner {
         ledger: &Ledger,
         gpu: &Gpu,
         peer: Option<&Uuid>,
-        progress: &mut dyn FnMut(&Message),
-    ) -> Result<Examination, Stop> {
-        if self.is_stuck() {
-            return Err(Stop::Skipped(Skip::OtherBenchmark));
-        }
-        let settings = self.settings.clone();
-        let peer = peer.filter(|_| {
-            settings
-                .chosen()
-                .any(|benchmark| benchmark == Benchmark::PeerCopy)
-        });
-        let turn = self.take_turn([&gpu.uuid].into_iter().chain(peer).cloned().collect())?;
-        let tuned = |benchmark| ledger.tuned(benchmark, gpu).filter(|_| !settings.retune);
-        let mut examination = Examination::default();
-        let mut run = |tasks: Vec<Task>| {
-            let request = Request {
-                gpu: gpu.uuid.clone(),
-                peer: peer.cloned(),
-                tasks,
-                strategy: settings.strategy.clone(),
-                watch: !settings.force,
-            };
-            let mut results = BTreeMap::new();
-            self.run(&request, &turn, |message| {
-                progress(&message);
-                match message {
-                    Message::Measured(measured) => {
-                        drop(results.insert(measured.benchmark, unjudged(*measured, gpu, peer)))
-                    }
-                    Message::Unsupported { benchmark, reason } => {
-                        drop(examination.unsupported.insert(benchmark, reason))
-                    }
-                    Message::Finished { statistics } => {
-                        for (field, amount) in statistics {
-                            *examination.statistics.entry(field).or_default() += amount;
-                        }
-                    }
-                    _ => {}
-                }
-            })?;
-            Ok::<_, Stop>(results)
+        onlooker: &mut dyn Onlooker,
+    ) -> Examination {
+        let peer = peer.filter(|_| self.settings.needs_peer());
+        let mut turn = match self.take_turn(gpu, peer, onlooker) {
+            Ok(turn) => turn,
+            Err(stop) => return stop.into(),
         };
-
-        let first = run(settings
-            .chosen()
-            .map(|benchmark| Task {
-                benchmark,
-                config: tuned(benchmark).map(|result| result.config.clone()),
-            })
-            .collect())?;
-        let suspects = first.iter().filter(|&(&benchmark, result)| {
-            verdict::is_suspect(benchmark, result, ledger.references(benchmark, result))
+        let retune = self.settings.retune;
+        let tuned = |benchmark| ledger.tuned(benchmark, gpu).filter(|_| !retune);
+        let tasks = self.settings.chosen().map(|benchmark| Task {
+            benchmark,
+            config: tuned(benchmark).map(|result| result.config.clone()),
+            proven: ledger.has_worked(benchmark, gpu),
         });
-        let again: Vec<Task> = suspects
-            .map(|(&benchmark, result)| Task {
-                benchmark,
-                config: Some(result.config.clone()),
-            })
-            .collect();
-        let mut second = if again.is_empty() {
-            BTreeMap::new()
-        } else {
-            run(again)?
-        };
+        let (mut first, mut second) = (Results::new(), Results::new());
+        let outcome = self
+            .run(tasks.collect(), &mut turn, &mut first)
+            .and_then(|()| {
+                let suspects = first.iter().filter(|&(&benchmark, result)| {
+                    verdict::is_suspect(benchmark, result, ledger.references(benchmark, result))
+                });
+                let again = suspects.map(|(&benchmark, result)| Task {
+                    benchmark,
+                    config: Some(result.config.clone()),
+                    proven: true,
+                });
+                self.run(again.collect(), &mut turn, &mut second)
+            });
 
-        for (benchmark, result) in first {
-            let tuning_gain = result.tuning_gain.or_else(|| tuned(benchmark)?.tuning_gain);
+        let judge = |(benchmark, result): (Benchmark, BenchResult)| {
+            let (started, tuning_gain) = (
+                result.started,
+                result.tuning_gain.or_else(|| tuned(benchmark)?.tuning_gain),
+            );
             let references = ledger.references(benchmark, &result);
             let judged = match second.remove(&benchmark) {
-                Some(repeat) => BenchResult {
-                    started: result.started,
-                    ..verdict::judge(benchmark, Some(&result), repeat, references)
-                },
+                Some(repeat) => verdict::judge(benchmark, Some(&result), repeat, references),
                 None => verdict::judge(benchmark, None, result, references),
             };
-            examination.results.push(BenchResult {
+            BenchResult {
+                started,
                 tuning_gain,
                 ..judged
-            });
+            }
+        };
+        let results = first
+            .into_iter()
+            .map(judge)
+            .filter(|result| outcome.is_ok() || result.verdict == Verdict::Wrong);
+        Examination {
+            results: results.collect(),
+            stop: outcome.err(),
+            ..turn.examination
         }
-        Ok(examination)
     }
 
-    fn take_turn(&self, gpus: Vec<Uuid>) -> Result<Turn, Stop> {
+    fn take_turn<'a>(
+        &mut self,
+        gpu: &'a Gpu,
+        peer: Option<&'a Uuid>,
+        onlooker: &'a mut dyn Onlooker,
+    ) -> Result<Turn<'a>, Stop> {
+        let gpus = [&gpu.uuid].into_iter().chain(peer).cloned().collect();
         let held = self
             .claims
             .publish(Holder::Benchmark, gpus)
             .map_err(failed)?;
+        let stuck = self.is_stuck();
         let others = self.claims.all().map_err(failed)?;
-        if others
-            .iter()
-            .any(|claim| claim.is_benchmark() && *claim != held.claim)
+        if stuck
+            || others
+                .iter()
+                .any(|claim| claim.is_benchmark() && *claim != held.claim)
         {
             return Err(Stop::Skipped(Skip::OtherBenchmark));
         }
         Ok(Turn {
+            gpu,
+            peer,
             held: Arc::new(held),
             tolerated: if self.settings.force {
                 others
             } else {
                 Vec::new()
             },
+            onlooker,
+            examination: Examination::default(),
         })
     }
 
-    fn give_way(&self, turn: &Turn) -> Result<(), Stop> {
-        if self.shutdown.load(Ordering::Relaxed) {
-            return Err(Stop::Skipped(Skip::Shutdown));
-        }
+    fn give_way(&self, turn: &Turn<'_>) -> Result<(), Stop> {
         let in_the_way = |claim: &Claim| {
             !claim.is_benchmark()
                 && claim.touches(&turn.held.claim.gpus)
                 && !turn.tolerated.contains(claim)
         };
-        if self.claims.all().map_err(failed)?.iter().any(in_the_way) {
-            return Err(Stop::Skipped(Skip::Reserved));
-        }
-        Ok(())
+        let reason = match self.claims.all() {
+            Err(_) => Some(Skip::Unknown),
+            Ok(claims) if claims.iter().any(in_the_way) => Some(Skip::Reserved),
+            Ok(_) => turn.onlooker.objection(),
+        };
+        reason.map_or(Ok(()), |reason| Err(Stop::Skipped(reason)))
     }
 
     /// One child process, from its start until it is gone.
     fn run(
         &mut self,
-        request: &Request,
-        turn: &Turn,
-        mut hear: impl FnMut(Message),
+        tasks: Vec<Task>,
+        turn: &mut Turn<'_>,
+        results: &mut Results,
     ) -> Result<(), Stop> {
+        if tasks.is_empty() {
+            return Ok(());
+        }
         self.give_way(turn)?;
+        let request = Request {
+            gpu: turn.gpu.uuid.clone(),
+            peer: turn.peer.cloned(),
+            tasks,
+            strategy: self.settings.strategy.clone(),
+            watch: !self.settings.force,
+        };
         let mut command = child::own_program("bench-run");
         let visible: Vec<&str> = turn.held.claim.gpus.iter().map(Uuid::as_str).collect();
         command.env("CUDA_VISIBLE_DEVICES", visible.join(","));
         if std::env::var_os("CUDA_CACHE_PATH").is_none() {
             command.env("CUDA_CACHE_PATH", self.settings.data_dir.join("cuda-cache"));
         }
-        let mut child = Child::spawn(command, request)
+        let mut child = Child::spawn(command, &request)
             .map_err(|error| failed(format!("cannot start the run: {error}")))?;
         let mut last_heard = Instant::now();
         let ending = loop {
@@ -233,7 +277,7 @@ impl Examiner {
                 Heard::Message(Message::Stopped(stop)) => break Some(Err(stop)),
                 Heard::Message(message) => {
                     let finished = matches!(message, Message::Finished { .. });
-                    hear(message);
+                    turn.hear(message, results);
                     if finished {
                         break Some(Ok(()));
                     }

@@ -20,6 +20,8 @@ pub struct Ledger {
 #[derive(Clone, Debug)]
 struct Series {
     baseline: Vec<f64>,
+    /// Healthy results that were weighed for the baseline.
+    candidates: usize,
     earlier: Vec<BenchResult>,
     last: BenchResult,
 }
@@ -40,6 +42,13 @@ fn healthy_value(result: &BenchResult) -> Option<f64> {
 }
 
 impl Series {
+    fn own(&self) -> Option<Reference> {
+        Some(Reference {
+            value: median(self.baseline.iter().copied())?,
+            count: self.baseline.len(),
+        })
+    }
+
     fn recent(&self) -> impl Iterator<Item = &BenchResult> {
         self.earlier.iter().chain([&self.last])
     }
@@ -53,7 +62,6 @@ impl Ledger {
             return;
         };
         let all = self.series.entry(benchmark).or_default();
-        let value = healthy_value(&result);
         let found = all.iter().position(|series| {
             series.last.gpu == result.gpu && alike(benchmark, &series.last, &result)
         });
@@ -74,6 +82,7 @@ impl Ledger {
             }
             None => Series {
                 baseline: Vec::new(),
+                candidates: 0,
                 earlier: Vec::new(),
                 last: result,
             },
@@ -81,8 +90,19 @@ impl Ledger {
         if series.earlier.len() == RECENT_RESULTS {
             series.earlier.remove(0);
         }
-        series.baseline.extend(value);
-        series.baseline.truncate(BASELINE_RESULTS);
+        if let Some(value) =
+            healthy_value(&series.last).filter(|_| series.candidates < BASELINE_RESULTS)
+        {
+            series.candidates += 1;
+            // A young baseline forgives much, and must not be moved by what it forgave.
+            let own = References {
+                own: series.own(),
+                siblings: None,
+            };
+            if !verdict::is_behind(benchmark, &series.last, own) {
+                series.baseline.push(value);
+            }
+        }
         all.push(series);
     }
 
@@ -90,8 +110,26 @@ impl Ledger {
         self.series.get(&benchmark).into_iter().flatten().rev()
     }
 
-    /// The last result of each benchmark on a GPU.
+    /// The last result of each benchmark on a GPU, unless it is a peer's doing.
     pub fn latest<'a>(
+        &'a self,
+        gpu: &'a Uuid,
+    ) -> impl Iterator<Item = (Benchmark, &'a BenchResult)> {
+        self.last_results(gpu)
+            .filter(|(_, result)| !self.is_spoilt_by_peer(result))
+    }
+
+    /// Whether a bad copy went to a GPU that has since been found to be bad itself.
+    pub fn is_spoilt_by_peer(&self, result: &BenchResult) -> bool {
+        result.verdict != Verdict::Healthy
+            && result
+                .conditions
+                .peer
+                .as_ref()
+                .is_some_and(|peer| !self.is_sound(peer))
+    }
+
+    fn last_results<'a>(
         &'a self,
         gpu: &'a Uuid,
     ) -> impl Iterator<Item = (Benchmark, &'a BenchResult)> {
@@ -105,7 +143,7 @@ impl Ledger {
 
     /// Nothing is known against the GPU itself. A bad copy to a peer may be the peer's doing.
     pub fn is_sound(&self, gpu: &Uuid) -> bool {
-        self.latest(gpu).all(|(benchmark, result)| {
+        self.last_results(gpu).all(|(benchmark, result)| {
             benchmark == Benchmark::PeerCopy || result.verdict == Verdict::Healthy
         })
     }
@@ -127,6 +165,15 @@ impl Ledger {
         suited.min_by_key(|result| result.verdict != Verdict::Healthy)
     }
 
+    /// Whether the benchmark's kernel has given right output on this GPU's model.
+    pub fn has_worked(&self, benchmark: Benchmark, gpu: &Gpu) -> bool {
+        let version = benchmark.kernel_version();
+        // A result is stored as wrong only if the kernel was trusted, or was mostly right.
+        self.newest_first(benchmark).any(|series| {
+            (&series.last.model, &series.last.kernel_version) == (&gpu.name, &version)
+        })
+    }
+
     fn siblings<'a>(
         &'a self,
         benchmark: Benchmark,
@@ -145,7 +192,6 @@ impl Ledger {
         let own = self
             .newest_first(benchmark)
             .find(|series| series.last.gpu == result.gpu && alike(benchmark, &series.last, result));
-        let own = own.map_or(&[][..], |series| &series.baseline);
         let siblings: Vec<Vec<f64>> = self
             .siblings(benchmark, result)
             .map(|series| series.recent().filter_map(healthy_value).collect())
@@ -155,10 +201,7 @@ impl Ledger {
             .iter()
             .filter_map(|values| median(values.iter().copied()));
         References {
-            own: median(own.iter().copied()).map(|value| Reference {
-                value,
-                count: own.len(),
-            }),
+            own: own.and_then(Series::own),
             siblings: median(votes).map(|value| Reference {
                 value,
                 count: siblings.iter().map(Vec::len).sum(),
@@ -166,26 +209,29 @@ impl Ledger {
         }
     }
 
-    /// Whether a GPU passed as healthy before siblings ran that now make it look slow.
-    pub fn is_doubtful(&self, gpu: &Uuid) -> bool {
-        self.latest(gpu).any(|(benchmark, result)| {
-            let if_repeated = || {
-                verdict::judge(
-                    benchmark,
-                    Some(result),
-                    result.clone(),
-                    References {
-                        own: None,
-                        ..self.references(benchmark, result)
-                    },
-                )
-            };
-            result.verdict == Verdict::Healthy
-                && self
-                    .siblings(benchmark, result)
-                    .any(|sibling| sibling.last.finished > result.finished)
-                && if_repeated().verdict == Verdict::Slow
-        })
+    /// Whether a GPU passed as healthy before siblings ran that now make it look slow, in one of
+    /// the benchmarks that would be run again.
+    pub fn is_doubtful(&self, gpu: &Uuid, among: &[Benchmark]) -> bool {
+        self.latest(gpu)
+            .filter(|(benchmark, _)| among.contains(benchmark))
+            .any(|(benchmark, result)| {
+                let if_repeated = || {
+                    verdict::judge(
+                        benchmark,
+                        Some(result),
+                        result.clone(),
+                        References {
+                            own: None,
+                            ..self.references(benchmark, result)
+                        },
+                    )
+                };
+                result.verdict == Verdict::Healthy
+                    && self
+                        .siblings(benchmark, result)
+                        .any(|sibling| sibling.last.finished > result.finished)
+                    && if_repeated().verdict == Verdict::Slow
+            })
     }
 }
 
@@ -280,17 +326,52 @@ mod tests {
             cycle(&mut ledger, Fp32, || result(0, Fp32, 16.0)),
             Verdict::Healthy
         );
-        assert!(!ledger.is_doubtful(&gpu(0).uuid));
+        assert!(!ledger.is_doubtful(&gpu(0).uuid, &[Fp32]));
         assert_eq!(
             cycle(&mut ledger, Fp32, || result(1, Fp32, 19.2)),
             Verdict::Healthy
         );
-        assert!(ledger.is_doubtful(&gpu(0).uuid) && !ledger.is_doubtful(&gpu(1).uuid));
+        assert!(
+            ledger.is_doubtful(&gpu(0).uuid, &[Fp32]) && !ledger.is_doubtful(&gpu(1).uuid, &[Fp32])
+        );
+        assert!(!ledger.is_doubtful(&gpu(0).uuid, &[Launch]));
         assert_eq!(
             cycle(&mut ledger, Fp32, || result(0, Fp32, 16.0)),
             Verdict::Slow
         );
-        assert!(!ledger.is_doubtful(&gpu(0).uuid));
+        assert!(!ledger.is_doubtful(&gpu(0).uuid, &[Fp32]));
+    }
+
+    #[test]
+    fn a_loss_that_a_young_baseline_forgives_does_not_become_the_baseline() {
+        let mut ledger = Ledger::default();
+        for value in [100.0].into_iter().chain([92.0; 20]) {
+            assert_eq!(
+                cycle(&mut ledger, Fp32, || result(0, Fp32, value)),
+                Verdict::Healthy
+            );
+        }
+        assert_eq!(
+            cycle(&mut ledger, Fp32, || result(0, Fp32, 89.0)),
+            Verdict::Slow
+        );
+    }
+
+    #[test]
+    fn a_bad_copy_is_excused_once_the_peer_is_found_bad() {
+        let mut ledger = Ledger::default();
+        let mut copy = BenchResult {
+            verdict: Verdict::Wrong,
+            ..result(0, PeerCopy, 1.0)
+        };
+        copy.conditions.peer = Some(gpu(1).uuid);
+        ledger.add(copy);
+        assert_eq!(ledger.latest(&gpu(0).uuid).count(), 1);
+        ledger.add(BenchResult {
+            verdict: Verdict::Wrong,
+            ..result(1, MemoryRead, 1.0)
+        });
+        assert_eq!(ledger.latest(&gpu(0).uuid).count(), 0);
     }
 
     #[test]

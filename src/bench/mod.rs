@@ -16,7 +16,7 @@ mod verdict;
 
 pub use claims::{Claim, ClaimError, Claims, Held, Holder};
 pub use cuda::run_child;
-pub use examine::{Examination, Examiner, Settings, choose_peer};
+pub use examine::{Examination, Examiner, Onlooker, Settings, choose_peer};
 pub use ledger::Ledger;
 pub use pool::{GpuPool, PoolError, Reservation};
 pub use protocol::{Message, Skip, Stop};

@@ -24,6 +24,8 @@ pub struct Task {
     pub benchmark: Benchmark,
     /// The best configuration of an earlier search. Without one, the run searches.
     pub config: Option<String>,
+    /// The kernel has given right output on this model before.
+    pub proven: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use super::schedule::{Load, Schedule, Timing};
-use super::{Claim, GpuPool, Ledger, Skip, Stop, choose_peer, pool};
+use super::{Benchmark, Claim, Examination, GpuPool, Ledger, Skip, choose_peer, pool};
 use crate::model::catalogue::{bench, readings};
 use crate::model::{
     BenchResult, DriverState, Frame, Gpu, Metric, Moment, Record, Sample, Source, Uuid, Verdict,
@@ -19,7 +19,7 @@ pub struct Appointment {
 }
 
 impl Appointment {
-    fn uses(&self, gpu: &Uuid) -> bool {
+    pub fn uses(&self, gpu: &Uuid) -> bool {
         self.gpu.uuid == *gpu || self.peer.as_ref() == Some(gpu)
     }
 }
@@ -59,6 +59,8 @@ impl Scheduler {
     }
 
     pub fn observe(&mut self, record: &Record, now: impl FnOnce() -> Moment) {
+        // While it lasts, a run watches its GPUs itself, and what the probe sees is mostly the run.
+        let unused = |gpu: &Uuid| !self.running.as_ref().is_some_and(|run| run.uses(gpu));
         match record {
             Record::Inventory(gpus) => self.take_stock(gpus, now()),
             // A run would take a driver again that the operator has had released.
@@ -69,17 +71,21 @@ impl Scheduler {
                 }
             }
             Record::Frame(frame) if frame.source == Source::Readings => {
-                if let Some(state) = frame.gpu.as_ref().and_then(|gpu| self.states.get_mut(gpu)) {
+                if let Some(gpu) = &frame.gpu
+                    && let Some(state) = self.states.get_mut(gpu)
+                {
                     let at = frame.at.monotonic;
                     let load = Load {
                         utilization: frame.value(&readings::UTILIZATION),
                         memory_used_bytes: frame.value(&readings::MEMORY_USED),
                     };
-                    state.schedule.observe_load(at, load);
+                    if unused(gpu) {
+                        state.schedule.observe_load(at, load);
+                    }
                     state.free_bytes = frame.value(&readings::MEMORY_FREE).map(|free| (at, free));
                 }
             }
-            Record::Occupancy { gpu, at, occupancy } => {
+            Record::Occupancy { gpu, at, occupancy } if unused(gpu) => {
                 if let Some(state) = self.states.get_mut(gpu) {
                     state.schedule.observe_occupancy(at.monotonic, occupancy);
                 }
@@ -112,9 +118,10 @@ impl Scheduler {
     /// Takes results of the daemon's own runs, or those that the history holds.
     pub fn learn(&mut self, results: impl IntoIterator<Item = BenchResult>) {
         for result in results {
+            // A verdict on one GPU can excuse another's copy to it.
             self.states
-                .entry(result.gpu.clone())
-                .and_modify(|state| state.changed = true);
+                .values_mut()
+                .for_each(|state| state.changed = true);
             self.ledger.add(result);
         }
     }
@@ -186,11 +193,15 @@ impl Scheduler {
     }
 
     /// Ends the examination that [`Self::next`] named.
-    pub fn finish(&mut self, now: Duration, outcome: Result<Vec<BenchResult>, Stop>) {
+    pub fn finish(&mut self, now: Duration, Examination { results, stop, .. }: Examination) {
         let Some(appointment) = self.running.take() else {
             return;
         };
-        let stop = outcome.map(|results| self.learn(results)).err();
+        let measured: Vec<Benchmark> = results
+            .iter()
+            .filter_map(|result| result.benchmark.parse().ok())
+            .collect();
+        self.learn(results);
         for (gpu, state) in &mut self.states {
             if appointment.uses(gpu) {
                 state.schedule.used(now, stop.as_ref());
@@ -198,7 +209,7 @@ impl Scheduler {
             }
             if *gpu == appointment.gpu.uuid {
                 state.schedule.ran(now, stop.as_ref(), jitter());
-            } else if self.ledger.is_doubtful(gpu) {
+            } else if self.ledger.is_doubtful(gpu, &measured) {
                 state.schedule.hasten(now);
             }
         }

@@ -115,13 +115,18 @@ fn plain_fault(benchmark: Benchmark, result: &BenchResult) -> Option<String> {
         .then(|| format!("its clock is at {:.0}% of the maximum", 100.0 * clock))
 }
 
+/// Whether a result has used up much of what a comparison allows.
+pub fn is_behind(benchmark: Benchmark, result: &BenchResult, references: References) -> bool {
+    let gaps = gaps(benchmark, result, references);
+    gaps.iter()
+        .any(|gap| gap.loss > SUSPECT_SHARE * gap.tolerance)
+}
+
 /// Whether a result calls for a second run.
 pub fn is_suspect(benchmark: Benchmark, result: &BenchResult, references: References) -> bool {
     result.value.is_none()
         || plain_fault(benchmark, result).is_some()
-        || gaps(benchmark, result, references)
-            .iter()
-            .any(|gap| gap.loss > SUSPECT_SHARE * gap.tolerance)
+        || is_behind(benchmark, result, references)
 }
 
 /// The result to keep, with its verdict. `earlier` is the suspect result that `last` repeats. A

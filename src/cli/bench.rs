@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -13,7 +12,8 @@ use serde::Serialize;
 use super::flags::{DataDir, RunDir};
 use super::output::{Cell, Format, Output};
 use crate::bench::{
-    Benchmark, Claims, Examination, Examiner, Ledger, Message, Settings, Skip, Stop, choose_peer,
+    Benchmark, Claims, Examination, Examiner, Ledger, Message, Onlooker, Settings, Skip, Stop,
+    choose_peer,
 };
 use crate::history::{self, Reader};
 use crate::model::{BenchResult, Gpu, Selection, Unit, Verdict, parse_duration};
@@ -90,15 +90,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut round = Round {
         ledger: read_ledger(&data_dir)?,
-        examiner: Examiner::new(settings, claims.clone(), Arc::default()),
+        examiner: Examiner::new(settings, claims.clone()),
         claims,
         seen: &seen,
     };
     let mut reports: Vec<Report> = seen.iter().map(|seen| round.report(seen)).collect();
-    // The first GPUs had no siblings to be compared with.
     round.examiner.settings.retune = false;
     for (report, seen) in reports.iter_mut().zip(&seen) {
-        if report.error.is_none() && round.ledger.is_doubtful(&seen.gpu.uuid) {
+        if round.is_outdated(report) {
             *report = round.report(seen);
         }
     }
@@ -155,32 +154,31 @@ struct Round<'a> {
 impl Round<'_> {
     fn report(&mut self, seen: &Surveyed) -> Report {
         let gpu = seen.gpu.clone();
-        let outcome = match (&seen.trouble, seen.occupancy.mig) {
-            (Some(trouble), _) => Err(Stop::Failed(trouble.clone())),
-            (None, Some(true)) => Err(Stop::Skipped(Skip::Mig)),
-            (None, _) => self.examine(&gpu),
-        };
-        let mut error = outcome.as_ref().err().map(Stop::to_string);
         let Examination {
             results,
             unsupported,
+            stop,
             ..
-        } = outcome.unwrap_or_default();
+        } = match (&seen.trouble, seen.occupancy.mig) {
+            (Some(trouble), _) => Stop::Failed(trouble.clone()).into(),
+            (None, Some(true)) => Stop::Skipped(Skip::Mig).into(),
+            (None, _) => self.examine(&gpu),
+        };
+        let mut error = stop.as_ref().map(Stop::to_string);
         results
             .iter()
             .for_each(|result| self.ledger.add(result.clone()));
         let settings = &self.examiner.settings;
         if results.is_empty() {
             error.get_or_insert_with(|| "it can run none of these benchmarks".into());
-        } else if !settings.force {
-            let stored = history::add_benchmark_results(
+        } else if !settings.force
+            && let Err(cause) = history::add_benchmark_results(
                 &settings.data_dir,
                 std::slice::from_ref(&gpu),
                 &results,
-            );
-            error = stored
-                .err()
-                .map(|error| format!("the results were not stored: {error}"));
+            )
+        {
+            error = Some(format!("the results were not stored: {cause}"));
         }
         Report {
             gpu,
@@ -190,49 +188,51 @@ impl Round<'_> {
         }
     }
 
-    fn examine(&mut self, gpu: &Gpu) -> Result<Examination, Stop> {
-        let style = ProgressStyle::with_template("{prefix} {bar:20} {pos}/{len} {wide_msg}");
-        let bar = ProgressBar::new(self.examiner.settings.chosen().count() as u64)
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-            .with_prefix(format!("GPU {}", gpu.index))
-            .with_finish(indicatif::ProgressFinish::AndClear);
-        let mut current = Benchmark::ContextStart;
-        let mut progress = |message: &Message| match message {
-            Message::Started(benchmark) => {
-                current = *benchmark;
-                bar.set_message(current.name());
-            }
-            Message::Tried { config, .. } => bar.set_message(format!("{current}: trying {config}")),
-            _ => bar.set_position((bar.position() + 1).min(bar.length().unwrap_or(0))),
-        };
+    /// Whether what later GPUs showed could change the verdict on this one.
+    fn is_outdated(&self, report: &Report) -> bool {
+        let (ledger, gpu) = (&self.ledger, &report.gpu);
+        let chosen: Vec<Benchmark> = self.examiner.settings.chosen().collect();
+        let now_proven =
+            |&benchmark: &Benchmark| benchmark.is_tensor() && ledger.has_worked(benchmark, gpu);
+        ledger.is_sound(&gpu.uuid)
+            && (report.unsupported.keys().any(now_proven)
+                || report
+                    .results
+                    .iter()
+                    .any(|result| ledger.is_spoilt_by_peer(result))
+                || report.error.is_none() && ledger.is_doubtful(&gpu.uuid, &chosen))
+    }
+
+    fn examine(&mut self, gpu: &Gpu) -> Examination {
+        let mut progress = Progress::new(gpu, self.examiner.settings.chosen().count());
         let start = Instant::now();
-        let mut peer = self.peer_of(gpu).map(|peer| peer.uuid.clone());
+        let mut peer = self
+            .peer_of(gpu)
+            .filter(|_| self.examiner.settings.needs_peer())
+            .map(|peer| peer.uuid.clone());
         loop {
-            match self
-                .examiner
-                .examine(&self.ledger, gpu, peer.as_ref(), &mut progress)
-            {
-                Err(Stop::Skipped(Skip::OtherBenchmark))
-                    if start.elapsed() < WAIT_FOR_TURN && !self.examiner.is_stuck() =>
-                {
-                    bar.set_message("waiting for another benchmark");
+            let examination =
+                self.examiner
+                    .examine(&self.ledger, gpu, peer.as_ref(), &mut progress);
+            match examination.stop {
+                _ if !examination.results.is_empty() || self.examiner.is_stuck() => {
+                    return examination;
+                }
+                Some(Stop::Skipped(Skip::OtherBenchmark)) if start.elapsed() < WAIT_FOR_TURN => {
+                    progress.bar.set_message("waiting for another benchmark");
                     // Two commands that wait for each other must not keep in step.
                     std::thread::sleep(Duration::from_millis(
                         200 + u64::from(std::process::id() % 200),
                     ));
                 }
-                // It may have been the peer that was busy.
-                Err(Stop::Skipped(_)) if peer.take().is_some() => bar.set_position(0),
-                outcome => return outcome,
+                // It may have been the peer that was busy or broken.
+                Some(_) if peer.take().is_some() => progress.bar.set_position(0),
+                _ => return examination,
             }
         }
     }
 
     fn peer_of(&self, gpu: &Gpu) -> Option<&Gpu> {
-        self.examiner
-            .settings
-            .chosen()
-            .find(|&benchmark| benchmark == Benchmark::PeerCopy)?;
         let claims = self.claims.all().ok()?;
         let free = self.seen.iter().filter(|seen| {
             let uuid = &seen.gpu.uuid;
@@ -242,6 +242,39 @@ impl Round<'_> {
                 && !claims.iter().any(|claim| claim.reserves(uuid))
         });
         choose_peer(gpu, free.map(|seen| &seen.gpu))
+    }
+}
+
+struct Progress {
+    bar: ProgressBar,
+    current: Benchmark,
+}
+
+impl Progress {
+    fn new(gpu: &Gpu, benchmarks: usize) -> Self {
+        let style = ProgressStyle::with_template("{prefix} {bar:20} {pos}/{len} {wide_msg}");
+        let bar = ProgressBar::new(benchmarks as u64)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_prefix(format!("GPU {}", gpu.index))
+            .with_finish(indicatif::ProgressFinish::AndClear);
+        Self {
+            bar,
+            current: Benchmark::ContextStart,
+        }
+    }
+}
+
+impl Onlooker for Progress {
+    fn hear(&mut self, message: &Message) {
+        let Self { bar, current } = self;
+        match message {
+            Message::Started(benchmark) => {
+                *current = *benchmark;
+                bar.set_message(current.name());
+            }
+            Message::Tried { config, .. } => bar.set_message(format!("{current}: trying {config}")),
+            _ => bar.set_position((bar.position() + 1).min(bar.length().unwrap_or(0))),
+        }
     }
 }
 

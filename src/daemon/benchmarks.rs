@@ -10,7 +10,8 @@ use std::time::Duration;
 use super::workloads::Workloads;
 use crate::apps::{Apps, Push};
 use crate::bench::{
-    self, Appointment, Claims, Examination, Examiner, Scheduler, Settings, Stop, Timing,
+    self, Appointment, Claims, Examination, Examiner, Onlooker, Scheduler, Settings, Skip, Stop,
+    Timing,
 };
 use crate::history::Reader;
 use crate::model::{BenchResult, Clock, Gpu, Record, Sink, Verdict};
@@ -33,7 +34,7 @@ pub struct Benchmarks {
 
 struct Shared {
     scheduler: Mutex<Scheduler>,
-    shutdown: Arc<AtomicBool>,
+    shutdown: AtomicBool,
     sink: Sink,
     apps: Arc<Apps>,
     workloads: Workloads,
@@ -50,7 +51,7 @@ impl Benchmarks {
     ) -> std::io::Result<Self> {
         let shared = Arc::new(Shared {
             scheduler: Mutex::new(Scheduler::new(options.timing)),
-            shutdown: Arc::default(),
+            shutdown: AtomicBool::new(false),
             sink,
             apps,
             workloads,
@@ -112,7 +113,6 @@ impl Shared {
         let examiner = Mutex::new(Examiner::new(
             options.settings.clone(),
             options.claims.clone(),
-            self.shutdown.clone(),
         ));
         let mut last_read = self.clock.now();
         thread::scope(|scope| {
@@ -152,50 +152,38 @@ impl Shared {
         });
     }
 
-    fn examine(&self, examiner: &mut Examiner, Appointment { gpu, peer }: &Appointment) {
+    fn examine(&self, examiner: &mut Examiner, appointment: &Appointment) {
+        let Appointment { gpu, peer } = appointment;
         let ledger = self.scheduler().ledger().clone();
-        let outcome = examiner.examine(&ledger, gpu, peer.as_ref(), &mut |_| {});
-        match &outcome {
-            Ok(examination) => {
-                self.store(&examination.results);
-                self.account(gpu, examination);
-                let mut findings = examination
-                    .results
-                    .iter()
-                    .filter(|result| result.verdict != Verdict::Healthy)
-                    .peekable();
-                if findings.peek().is_none() {
-                    tracing::info!(
-                        "GPU {} passed {} benchmarks",
-                        gpu.index,
-                        examination.results.len()
-                    );
-                }
-                for BenchResult {
-                    verdict,
-                    benchmark,
-                    reason,
-                    ..
-                } in findings
-                {
-                    tracing::warn!(
-                        "GPU {} is {} in {benchmark}: {reason}",
-                        gpu.index,
-                        verdict.as_str()
-                    );
-                }
+        let examination =
+            examiner.examine(&ledger, gpu, peer.as_ref(), &mut Guard(self, appointment));
+        self.store(&examination.results);
+        self.account(gpu, &examination);
+        let (index, mut passed) = (gpu.index, 0);
+        for result in &examination.results {
+            match result.verdict {
+                Verdict::Healthy => passed += 1,
+                verdict => tracing::warn!(
+                    "GPU {index} is {} in {}: {}",
+                    verdict.as_str(),
+                    result.benchmark,
+                    result.reason
+                ),
             }
-            Err(Stop::Skipped(skip)) => tracing::info!(
-                reason = skip.label(),
-                "the benchmarks of GPU {} gave way",
-                gpu.index
-            ),
-            Err(failure) => tracing::warn!("the benchmarks of GPU {} failed: {failure}", gpu.index),
         }
-        self.scheduler().finish(
-            self.clock.now().monotonic,
-            outcome.map(|examination| examination.results),
-        );
+        match &examination.stop {
+            None => tracing::info!(
+                "GPU {index} passed {passed} of {} benchmarks",
+                examination.results.len()
+            ),
+            Some(Stop::Skipped(skip)) => tracing::info!(
+                reason = skip.label(),
+                "the benchmarks of GPU {index} gave way"
+            ),
+            Some(failure) => tracing::warn!("the benchmarks of GPU {index} failed: {failure}"),
+        }
+        self.scheduler()
+            .finish(self.clock.now().monotonic, examination);
     }
 
     fn store(&self, results: &[BenchResult]) {
@@ -206,6 +194,9 @@ impl Shared {
 
     /// Counts an examination's own use of the GPU like any application's.
     fn account(&self, gpu: &Gpu, examination: &Examination) {
+        if examination.statistics.is_empty() {
+            return;
+        }
         let push = serde_json::json!({
             "app": "gpuvitals-bench",
             "run": self.clock.now().wall.0.to_string(),
@@ -218,6 +209,23 @@ impl Shared {
             Push::from_json(push.to_string().as_bytes()).and_then(|push| self.apps.accept(&push))
         {
             tracing::warn!("the benchmarks' own statistics were not counted: {refusal}");
+        }
+    }
+}
+
+/// Ends a run when the daemon stops, or a pod or a job is given one of its GPUs.
+struct Guard<'a>(&'a Shared, &'a Appointment);
+
+impl Onlooker for Guard<'_> {
+    fn objection(&self) -> Option<Skip> {
+        let Self(shared, appointment) = self;
+        match shared.workloads.held() {
+            _ if shared.shutdown.load(Relaxed) => Some(Skip::Shutdown),
+            None => Some(Skip::HoldersUnknown),
+            Some(held) => held
+                .iter()
+                .any(|gpu| appointment.uses(gpu))
+                .then_some(Skip::Held),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::model::catalogue::readings::{XID_ERRORS, XID_LAST, XID_TIMESTAMP};
 use crate::model::{Moment, Sample};
 
 /// These have a series from the start, so that `increase` sees the first one.
-pub const HARDWARE_FAULTS: [u32; 12] = [48, 62, 63, 64, 74, 79, 92, 94, 95, 119, 120, 140];
+pub const HARDWARE_FAULTS: [u32; 13] = [48, 62, 63, 64, 74, 79, 92, 94, 95, 119, 120, 140, 143];
 /// Real codes end far below this. The others are counted under it, so that series stay bounded.
 const UNKNOWN: u32 = 999;
 /// The two sources report one error within this time.

@@ -23,6 +23,8 @@ const TRIAL_SECONDS: f64 = 0.004;
 const SAMPLE_SECONDS: f64 = 0.01;
 /// A result is the median of this many.
 const SAMPLES: usize = 5;
+/// Every kernel has run on a real card of this architecture.
+const PROVEN_CAPABILITY: (u32, u32) = (9, 0);
 const SEARCH_EVALUATIONS: usize = 40;
 const SEARCH_TIME: Duration = Duration::from_secs(30);
 
@@ -127,8 +129,9 @@ impl<'a> Lab<'a> {
         };
         measurement.value = match value {
             Ok(value) => Ok(value),
-            // A known configuration shows that the kernel has worked on this model.
-            Err(Fault::Garbled(how)) if task.config.is_none() => {
+            Err(Fault::Garbled(how))
+                if !task.proven && self.device.card.capability != PROVEN_CAPABILITY =>
+            {
                 return Err(Fault::Unsupported(format!(
                     "the kernel has never worked on this model, so it is not held against the GPU: {how}"
                 )));

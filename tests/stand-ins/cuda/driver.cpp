@@ -6,6 +6,7 @@
 // SPEED scales its kernels' rates. FAULT is one of:
 //     none
 //     corrupt    kernels, copies and memsets get a few values wrong
+//     dying      the same, and the first FP32 kernel then crashes the run
 //     idle       launches succeed and do nothing
 //     no_tensor  so do those of the tensor kernels alone
 //     hang, crash, error   what the first wait for the GPU does
@@ -70,6 +71,8 @@ char* allocate(size_t bytes, Card* card) {
 }
 
 Card* owner(char* address) { return std::prev(allocations.upper_bound(address))->second.card; }
+
+bool corrupts(const Card* card) { return card && (card->fault == "corrupt" || card->fault == "dying"); }
 
 // Best at 256 threads, 2 blocks a multiprocessor, a kernel name ending in _4, and then in _1.
 double efficiency(const std::string& name, u32 blocks, u32 threads) {
@@ -150,13 +153,13 @@ Result cuMemcpyDtoH_v2(char* to, char* from, size_t bytes) { return memcpy(to, f
 
 Result cuMemsetD8Async(char* to, unsigned char value, size_t bytes, void*) {
   memset(to, value, bytes);
-  if (current->fault == "corrupt" && bytes > 4 * TALLY_SLOTS) to[bytes / 2] ^= 1;
+  if (corrupts(current) && bytes > 4 * TALLY_SLOTS) to[bytes / 2] ^= 1;
   return now += LAUNCH_SECONDS + bytes / MEMORY_RATE, SUCCESS;
 }
 
 Result cuMemcpyAsync(char* to, char* from, size_t bytes, void*) {
   memcpy(to, from, bytes);
-  if (current->fault == "corrupt") to[bytes / 2]++;
+  if (corrupts(owner(to)) || corrupts(owner(from))) to[bytes / 2]++;
   return now += LAUNCH_SECONDS + bytes / (owner(to) && owner(from) ? PEER_RATE : HOST_RATE), SUCCESS;
 }
 
@@ -181,7 +184,8 @@ Result cuLaunchKernel(Function* function, u32 blocks, u32, u32, u32 threads, u32
   if (blocks == 0 || threads == 0 || threads > (kernel.team ? kernel.team : 1024)) return INVALID_VALUE;
   static std::set<std::string> launched;
   if (launched.insert(name).second) std::ofstream(in_folder("launched"), std::ios::app) << name << "\n";
-  const bool corrupt = current->fault == "corrupt";
+  if (current->fault == "dying" && name.starts_with("fp32")) abort();
+  const bool corrupt = corrupts(current);
   work = {}, miscalculation = corrupt, shared_memory = 0;
   if (current->fault != "idle" && !(current->fault == "no_tensor" && kernel.team)) kernel.run(blocks, threads, arguments);
   if (corrupt && work.bytes > 0) **static_cast<u32**>(arguments[0]) ^= 1u << 31;

@@ -87,16 +87,43 @@ fn a_kernel_that_does_nothing_cannot_pass() {
 
 #[test]
 fn a_tensor_kernel_condemns_a_gpu_only_after_it_has_worked_on_the_model() {
-    let host = Host::new(&[faulty("no_tensor"), SOUND]);
-    let flags = "--benchmarks fp64,tensor_wgmma --gpus";
-    let unproven = Run::expect(&host, &format!("{flags} 0"), 0);
-    let why = unproven.json["gpus"][0]["unsupported"]["tensor_wgmma"]
+    let ampere = |card| Card {
+        capability: (8, 0),
+        ..card
+    };
+    let host = Host::new(&[faulty("no_tensor"), SOUND].map(ampere));
+    let flags = "--benchmarks launch,tensor_mma --strategy random:samples=1";
+    let unproven = Run::expect(&host, &format!("{flags} --gpus 0"), 0);
+    let why = unproven.json["gpus"][0]["unsupported"]["tensor_mma"]
         .as_str()
         .unwrap();
     assert!(why.contains("never worked on this model"), "{why}");
-    Run::expect(&host, &format!("{flags} 1"), 0);
-    let proven = Run::expect(&host, &format!("{flags} 0"), 1);
-    assert_eq!(proven.result(0, "tensor_wgmma")["verdict"], "wrong");
+    for gpus in ["all", "0"] {
+        let proven = Run::expect(&host, &format!("{flags} --gpus {gpus}"), 1);
+        assert_eq!(proven.result(0, "tensor_mma")["verdict"], "wrong");
+    }
+    let hopper = Host::new(&[faulty("no_tensor")]);
+    Run::expect(&hopper, "--benchmarks tensor_wgmma", 1);
+}
+
+#[test]
+fn wrong_output_counts_though_the_run_then_crashes() {
+    let host = Host::new(&[faulty("dying")]);
+    let run = Run::expect(&host, "--benchmarks launch,memory_copy,fp32", 1);
+    assert_eq!(run.results(0).len(), 1);
+    assert_eq!(run.result(0, "memory_copy")["verdict"], "wrong");
+    assert!(run.errors.contains("crashed"), "{}", run.errors);
+}
+
+#[test]
+fn a_peers_bad_memory_is_not_held_against_a_sound_gpu() {
+    let host = Host::new(&[SOUND, faulty("corrupt")]);
+    let run = Run::expect(&host, "--benchmarks peer_copy,memset", 1);
+    assert_eq!(run.results(0).len(), 1);
+    assert_eq!(
+        [0, 1].map(|gpu| &run.result(gpu, "memset")["verdict"]),
+        ["healthy", "wrong"]
+    );
 }
 
 #[test]

@@ -211,3 +211,51 @@ fn the_demo_has_results_for_all_and_one_slow_gpu() {
         .filter(|series| series.value == 0.0);
     assert!(unhealthy.all(|series| series.labels["gpu"] == "5"));
 }
+
+#[test]
+fn serving_as_a_peer_does_not_make_a_gpu_busy() {
+    let host = Host::new(&[SOUND, SOUND]);
+    let flags = [
+        "--interval=100ms",
+        "--bench.idle-for=3s",
+        "--bench.every=6h",
+        "--bench.benchmarks=peer_copy,fp64",
+    ];
+    let daemon = Daemon::start_with(|command| host.apply(command).args(flags));
+    // A slow start may count a skip before the first run.
+    let before = eventually("a run starts", || {
+        Some(daemon.scrape()).filter(|page| {
+            page.find("gpu_bench_running", &[])
+                .iter()
+                .filter(|series| series.value == 1.0)
+                .count()
+                == 2
+        })
+    });
+    let after = eventually("both have run", || {
+        Some(daemon.scrape())
+            .filter(|page| page.find(BANDWIDTH, &[("benchmark", "peer_copy")]).len() == 2)
+    });
+    assert_eq!(
+        after.find("gpu_bench_skips_total", &[]),
+        before.find("gpu_bench_skips_total", &[])
+    );
+}
+
+#[test]
+fn a_run_ends_when_a_job_is_given_its_gpu() {
+    let host = Host::new(&[faulty("hang")]);
+    let mapping = tempfile::tempdir().unwrap();
+    let flags = [
+        "--interval=100ms",
+        "--bench.idle-for=300ms",
+        "--bench.every=6h",
+        "--bench.timeout=5m",
+        "--workloads.job-mapping-dir",
+    ];
+    let daemon = Daemon::start_with(|command| host.apply(command).args(flags).arg(mapping.path()));
+    await_context(&host);
+    std::fs::write(mapping.path().join("0"), "4711\n").unwrap();
+    await_count(&daemon, "gpu_bench_skips_total", "0", "held");
+    assert_eq!(host.contexts(), [0; 0]);
+}
