@@ -1,17 +1,19 @@
-# The runtime base needs glibc and libgcc. The NVIDIA Container Toolkit mounts the driver's libraries.
+# The runtime base needs only glibc. The NVIDIA Container Toolkit mounts the driver's libraries.
 ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
-ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12
+ARG RUNTIME_IMAGE=gcr.io/distroless/base-nossl-debian12
 
 FROM ${BUILD_IMAGE} AS build
 ARG PROFILE=release
 WORKDIR /src
 COPY . .
 RUN cargo install --locked --path . --profile "$PROFILE" --root /out --no-track \
+ && cp "$(cc -print-file-name=libgcc_s.so.1)" /out \
  && install -d -m 775 /out/state/gpuvitals
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title=gpuvitals org.opencontainers.image.licenses=Apache-2.0
 COPY --from=build /out/bin/gpuvitals /usr/local/bin/gpuvitals
+COPY --from=build /out/libgcc_s.so.1 /usr/lib/libgcc_s.so.1
 COPY --from=build /src/LICENSE /usr/share/doc/gpuvitals/LICENSE
 # Group 0 lets user 0 write there without a capability.
 COPY --from=build --chown=65532:0 /out/state/ /var/lib/

@@ -15,9 +15,9 @@ base() {
   buildah commit --quiet --rm "$container" "localhost/$1" >/dev/null
 }
 
-# The packages of distroless/cc-debian12, but for its certificates. It has no shell.
+# The packages of distroless/base-nossl-debian12, but for its certificates. It has no shell.
 runtime_files() {
-  dpkg --listfiles base-files netbase tzdata libc6 libssl3 libstdc++6 libgcc-s1 libgomp1 |
+  dpkg --listfiles base-files netbase tzdata libc6 |
     while read -r file; do if [ -f "$file" ] || [[ -L $file && $file = /*/* ]]; then echo "$file"; fi; done |
     tar --create --absolute-names --files-from - | tar --extract --directory "$1" 2>/dev/null
   mkdir -p "$1/var/lib"

@@ -1,6 +1,6 @@
 //! A hundred demo hosts under one Prometheus, and the figures of docs/fleet.md.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::dashboards::{run_every_query, watching};
 use crate::support::daemon::{Daemon, client};
@@ -55,10 +55,5 @@ fn by_hand_the_fleet_rule_finds_the_one_slow_gpu_among_800() {
         "Prometheus's resident bytes a GPU: {:.0}",
         memory.unwrap() / GPUS
     );
-    let begun = Instant::now();
-    let queries = run_every_query(&prometheus);
-    println!(
-        "{queries} queries of the dashboards: {:.1?}",
-        begun.elapsed()
-    );
+    run_every_query(&prometheus);
 }

@@ -63,6 +63,13 @@ impl Image {
             "buildah",
             &format!("run --isolation chroot --cap-drop all {flags}"),
         );
+        // The stand-ins need it, and the image does not have it.
+        let library = output(&mut tool("c++", "-print-file-name=libstdc++.so.6"));
+        output(
+            tool("cp", "--update")
+                .arg(library.trim())
+                .arg(host.nvml.path("lib/")),
+        );
         for folder in [&host.nvml.path(""), Path::new(SCRATCH)] {
             output(tool("chmod", "a+rx").arg(folder));
             command.arg(format!("--volume={0}:{0}", folder.display()));
