@@ -67,7 +67,7 @@ fn milliseconds_a_tick(processes: u32, pods: u32) -> f64 {
     let holder = |number: u32| {
         let name = format!("inference-7c9d5b6f4-{number:05}");
         write(
-            &host.path(&format!("logs/{name}_team_main-{number:064x}.log")),
+            &host.path(&format!("logs/{name}_team_main-{number:f<64}.log")),
             "",
         );
         pod(
@@ -79,7 +79,7 @@ fn milliseconds_a_tick(processes: u32, pods: u32) -> f64 {
     let kubelet = Kubelet::start(&host.path("socket"), (0..pods).map(holder).collect());
     for number in 0..processes {
         let (pid, pod) = (1000 + number, number % pods);
-        let cgroup = format!("0::/kubepods/besteffort/pod{pod:032x}/{pod:064x}\n");
+        let cgroup = format!("0::/kubepods/besteffort/pod{pod:032x}/{pod:f<64}\n");
         write(&host.path(&format!("root/proc/{pid}/cgroup")), &cgroup);
         write(&host.path(&format!("root/proc/{pid}/comm")), "python3\n");
         host.add_process(pod % 8, pid, "C", "100 MiB");

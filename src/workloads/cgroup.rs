@@ -5,12 +5,15 @@
 
 use crate::model::WorkloadKind::{self, *};
 
+/// The digits of a container's id that runtimes show.
+pub const SHORT_ID: usize = 12;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cgroup<'a> {
     pub kind: WorkloadKind,
     /// A pod's UID, a job's id, the short id of a container, or a unit's name.
     pub name: &'a str,
-    /// The full id of a pod's container.
+    /// The short id of a pod's container.
     pub container: Option<&'a str>,
 }
 
@@ -40,7 +43,7 @@ fn of_path(path: &str) -> Option<Cgroup<'_>> {
             });
         }
         if let Some((prefix, id)) = container_id(part) {
-            return Some(found(runtime(prefix, before.last()), &id[..12]));
+            return Some(found(runtime(prefix, before.last()), id));
         }
         Some(found(Job, job_id(part, before, after)?))
     });
@@ -56,11 +59,12 @@ fn pod_uid(part: &str) -> Option<&str> {
     ([32, 36].contains(&uid.len()) && uid.bytes().all(is_uid)).then_some(uid)
 }
 
-/// `<ID>` or `<prefix>-<ID>.scope`, as the prefix and the id.
+/// `<ID>` or `<prefix>-<ID>.scope`, as the prefix and the short id.
 fn container_id(part: &str) -> Option<(&str, &str)> {
     let part = part.trim_end_matches(".scope");
     let (prefix, id) = part.rsplit_once('-').unwrap_or(("", part));
-    (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some((prefix, id))
+    let is_id = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id.then(|| (prefix, &id[..SHORT_ID]))
 }
 
 fn runtime(prefix: &str, parent: Option<&&str>) -> WorkloadKind {
@@ -100,7 +104,7 @@ mod tests {
         let cgroup = parse(&text)?;
         let name = cgroup.name.replace(UID, "U-U");
         let name = name.replace(&UID.replace('-', "_"), "U_U");
-        Some((cgroup.kind, name, cgroup.container == Some(ID)))
+        Some((cgroup.kind, name, cgroup.container == Some(&ID[..SHORT_ID])))
     }
 
     #[test]

@@ -149,7 +149,7 @@ impl Processes {
 }
 
 /// The kubelet's API has no ids that a cgroup has, but the names of its links to the containers'
-/// logs do: `<pod>_<namespace>_<container>-<id>.log`.
+/// logs do: `<pod>_<namespace>_<container>-<id>.log`. A long name loses the end of its id.
 fn pods_by_container(dir: &Path) -> HashMap<String, Arc<Workload>> {
     let links = fs::read_dir(dir).into_iter().flatten().flatten();
     let pod = |link: fs::DirEntry| {
@@ -157,7 +157,10 @@ fn pods_by_container(dir: &Path) -> HashMap<String, Arc<Workload>> {
         let (names, id) = name.strip_suffix(".log")?.rsplit_once('-')?;
         let (pod, rest) = names.split_once('_')?;
         let (namespace, container) = rest.split_once('_')?;
-        Some((id.into(), Workload::pod(namespace, pod, container)))
+        Some((
+            id.get(..cgroup::SHORT_ID)?.into(),
+            Workload::pod(namespace, pod, container),
+        ))
     };
     links.filter_map(pod).collect()
 }

@@ -147,7 +147,11 @@ fn a_process_is_looked_up_again_when_its_id_is_reused_or_after_a_while() {
     assert_eq!(name("b.service", &[], 42), "");
     let (uid, pod) = (&ID[..32], format!("pod{}/{ID}", &ID[..32]));
     assert_eq!(name(&pod, &[7], 43), uid);
-    write(&host, &format!("logs/web-0_team_side-car-{ID}.log"), "");
+    write(
+        &host,
+        &format!("logs/web-0_team_side-car-{}.log", &ID[..20]),
+        "",
+    );
     assert_eq!(name(&pod, &[7], 46), "web-0");
 }
 
