@@ -36,16 +36,18 @@ fn main() {
     println!("| Jobs so far | Anonymous memory |\n|---|---|");
     short_jobs();
     println!(
-        "| Processes | Pods | Daemon's CPU a tick | Of that, for workloads |\n|---|---|---|---|"
+        "| Processes | Pods | CPU a tick | Above the first row | CPU a scrape |\n|---|---|---|---|---|"
     );
-    let idle = milliseconds_a_tick(0, 0);
-    println!("| 0 | 0 | {idle:.2} ms | |");
-    for pods in [8, 64, PROCESSES] {
-        let cost = milliseconds_a_tick(PROCESSES, pods);
-        println!(
-            "| {PROCESSES} | {pods} | {cost:.2} ms | {:.2} ms |",
-            cost - idle
-        );
+    let mut idle = None;
+    for (processes, pods) in [
+        (0, 0),
+        (PROCESSES, 8),
+        (PROCESSES, 64),
+        (PROCESSES, PROCESSES),
+    ] {
+        let (tick, scrape) = milliseconds(processes, pods);
+        let more = tick - *idle.get_or_insert(tick);
+        println!("| {processes} | {pods} | {tick:.1} ms | {more:.1} ms | {scrape:.1} ms |");
     }
 }
 
@@ -60,8 +62,9 @@ fn share_pids(proc: &Path) {
     symlink("pid:[4026531836]", proc.join("self/ns/pid")).unwrap();
 }
 
-/// Over all threads of the daemon. The probe child is left out: its time is the stand-in's.
-fn milliseconds_a_tick(processes: u32, pods: u32) -> f64 {
+/// For a tick and for a scrape, over all threads of the daemon.
+/// The probe child is left out: its time is the stand-in's.
+fn milliseconds(processes: u32, pods: u32) -> (f64, f64) {
     let host = Nvml::new(8);
     share_pids(&host.path("root/proc"));
     let holder = |number: u32| {
@@ -104,7 +107,16 @@ fn milliseconds_a_tick(processes: u32, pods: u32) -> f64 {
     };
     let (start, before) = (Instant::now(), cpu_seconds());
     sleep(MEASURE_FOR);
-    1e3 * (cpu_seconds() - before) / start.elapsed().as_secs_f64()
+    let tick = 1e3 * (cpu_seconds() - before) / start.elapsed().as_secs_f64();
+    // Each scrape finds a new tick.
+    let mut scrapes = [(); 5].map(|()| {
+        sleep(Duration::from_millis(1100));
+        let before = cpu_seconds();
+        daemon.get("/metrics");
+        1e3 * (cpu_seconds() - before)
+    });
+    scrapes.sort_by(f64::total_cmp);
+    (tick, scrapes[2])
 }
 
 /// Each tick has a new Slurm job on each GPU. The daemon's parts run in this process, on a clock
@@ -160,13 +172,14 @@ fn short_jobs() {
                 Sample::new(&ENERGY, job.into()),
             ],
         });
-        for record in tracker.observe(&readings) {
-            history.record(&record);
-            monitor.observe(record);
-        }
+        history.record(&tracker.observe(&readings).unwrap());
         // A commit and a scrape every 15 ticks.
         if job % 120 == 0 {
             history.flush().unwrap();
+            tracker
+                .news()
+                .into_iter()
+                .for_each(|frame| monitor.observe(frame));
             exposition.render(&monitor, now).unwrap();
         }
         if [1000, 10_000, 50_000, JOBS].contains(&(job + 1)) {

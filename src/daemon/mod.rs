@@ -104,7 +104,15 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let probe = start_probe(options.probe.clone(), workloads.tap(benchmarks.tap()));
     let probe = probe.context("cannot start the probe")?;
 
-    serve_scrapes(web_listener, access, &options, &dispatcher, &apps, &clock)?;
+    serve_scrapes(
+        web_listener,
+        access,
+        &options,
+        &dispatcher,
+        &apps,
+        workloads.clone(),
+        &clock,
+    )?;
     let socket = serve_pushes(push_listener, options.push_token, run_dir, &apps)?;
 
     let tick_apps = || {
@@ -145,6 +153,7 @@ fn serve_scrapes(
     options: &Options,
     dispatcher: &Arc<Dispatcher>,
     apps: &Arc<Apps>,
+    workloads: Workloads,
     clock: &Arc<dyn Clock>,
 ) -> anyhow::Result<()> {
     let (for_scrapes, for_queries, apps) = (dispatcher.clone(), dispatcher.clone(), apps.clone());
@@ -154,8 +163,11 @@ fn serve_scrapes(
         monitor: dispatcher.monitor.clone(),
         clock: clock.clone(),
         data_dir: options.data_dir.clone(),
-        before_scrape: Box::new(move || for_scrapes.before_scrape(&apps)),
-        before_query: Box::new(move || for_queries.before_query()),
+        before_scrape: Arc::new(move || {
+            workloads.before_scrape();
+            for_scrapes.before_scrape(&apps);
+        }),
+        before_query: Arc::new(move || for_queries.before_query()),
     };
     let exposition = Exposition::new(options.metric_names.clone(), hostname());
     let routes = web::scrape::routes(sources, exposition);

@@ -88,22 +88,26 @@ impl Workloads {
         let Self { shared, lookups } = self.clone();
         Arc::new(move |record| {
             let mut tracker = shared.tracker();
-            let records = tracker.observe(&record);
+            let usage = tracker.observe(&record);
             if tracker.has_strangers(&record) {
                 lookups.unpark();
             }
-            // Under the lock, so that a review cannot overtake them.
-            records.into_iter().for_each(&*shared.sink);
             drop(tracker);
+            usage.into_iter().for_each(&*shared.sink);
             next(record);
         })
     }
 
     /// Call it about once a second.
     pub fn review(&self) {
-        let mut tracker = self.shared.tracker();
-        let records = tracker.review(self.shared.clock.now());
+        let records = self.shared.tracker().review(self.shared.clock.now());
         records.into_iter().for_each(&*self.shared.sink);
+    }
+
+    /// Brings the monitor's series by workload up to date.
+    pub fn before_scrape(&self) {
+        let frames = self.shared.tracker().news();
+        frames.into_iter().for_each(&*self.shared.sink);
     }
 
     /// The GPUs that a pod or a job holds; `None` while a source cannot be read.

@@ -38,6 +38,21 @@ impl Pending {
     }
 
     pub fn write(&self, db: &Connection) -> Result<()> {
+        let mut add = db.prepare_cached(
+            "INSERT INTO workload_log
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)
+             ON CONFLICT DO UPDATE SET
+               first_ms = min(first_ms, ?7),
+               last_ms = max(last_ms, ?8),
+               held_seconds = held_seconds + ?9,
+               gpu_seconds = gpu_seconds + ?10,
+               idle_seconds = coalesce(idle_seconds + ?11, idle_seconds, ?11),
+               throttled_seconds = coalesce(throttled_seconds + ?12, throttled_seconds, ?12),
+               busy_seconds = coalesce(busy_seconds + ?13, busy_seconds, ?13),
+               measured_seconds = measured_seconds + ?14,
+               energy_joules = coalesce(energy_joules + ?15, energy_joules, ?15),
+               peak_memory_bytes = coalesce(max(peak_memory_bytes, ?16), peak_memory_bytes, ?16)",
+        )?;
         for (
             (slot, gpu, workload),
             Usage {
@@ -48,22 +63,7 @@ impl Pending {
             },
         ) in &self.0
         {
-            db.prepare_cached(
-                "INSERT INTO workload_log
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)
-                 ON CONFLICT DO UPDATE SET
-                   first_ms = min(first_ms, ?7),
-                   last_ms = max(last_ms, ?8),
-                   held_seconds = held_seconds + ?9,
-                   gpu_seconds = gpu_seconds + ?10,
-                   idle_seconds = coalesce(idle_seconds + ?11, idle_seconds, ?11),
-                   throttled_seconds = coalesce(throttled_seconds + ?12, throttled_seconds, ?12),
-                   busy_seconds = coalesce(busy_seconds + ?13, busy_seconds, ?13),
-                   measured_seconds = measured_seconds + ?14,
-                   energy_joules = coalesce(energy_joules + ?15, energy_joules, ?15),
-                   peak_memory_bytes = coalesce(max(peak_memory_bytes, ?16), peak_memory_bytes, ?16)",
-            )?
-            .execute(params![
+            add.execute(params![
                 slot,
                 gpu.as_str(),
                 workload.kind.label(),

@@ -17,7 +17,7 @@ pub enum WorkloadKind {
     Container,
     Unit,
     Unknown,
-    /// The sum of the workloads for whose series there is no room.
+    /// The sum of the workloads for whose series there is no room. It sorts last.
     Other,
 }
 

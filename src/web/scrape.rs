@@ -27,7 +27,7 @@ const HEALTHY: &str = "/-/healthy";
 const READY: &str = "/-/ready";
 pub(super) const PROBES: [&str; 2] = [HEALTHY, READY];
 
-pub type Hook = Box<dyn Fn() + Send + Sync>;
+pub type Hook = Arc<dyn Fn() + Send + Sync>;
 
 /// What the routes answer from.
 pub struct Sources {
@@ -67,6 +67,7 @@ pub fn routes(sources: Sources, exposition: Exposition) -> Router {
         sources.host,
         sources.is_demo,
         monitor,
+        sources.before_scrape.clone(),
         clock,
         queries.clone(),
     );

@@ -2,7 +2,7 @@
 
 use crate::model::Gpu;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Device {
     /// Text that starts with a GPU's UUID, and perhaps a GPU instance.
     Uuid(String, Option<u32>),

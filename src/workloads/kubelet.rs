@@ -156,6 +156,9 @@ fn holders(mut reply: Bytes) -> anyhow::Result<Listing> {
             for device in claimed.filter(|device| device.driver_name == DRA_DRIVER) {
                 unplaced(&device.device_name);
             }
+            if devices.is_empty() {
+                continue;
+            }
             let workload = Workload::pod(&pod.namespace, &pod.name, &container.name);
             holds.extend(devices.into_iter().map(|device| Hold {
                 workload: workload.clone(),

@@ -62,7 +62,7 @@ impl Origin {
 }
 
 /// A device that a workload was given, whether it uses it or not.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub workload: Arc<Workload>,
     pub device: Device,

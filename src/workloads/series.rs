@@ -11,51 +11,87 @@ use crate::model::{Amounts, Metric, Sample, Workload, WorkloadKind};
 
 #[derive(Debug, Default)]
 pub struct Series {
-    /// Since each workload got its series.
-    totals: BTreeMap<Arc<Workload>, Amounts>,
+    shown: BTreeMap<Arc<Workload>, Shown>,
+    by_process: Vec<Sample>,
+    pub unattributed_joules: Option<f64>,
+}
+
+#[derive(Debug, Default)]
+struct Shown {
+    /// Since the workload got its series.
+    total: Amounts,
+    holds: Vec<Option<u32>>,
+    processes: Option<f64>,
+    memory_bytes: Option<f64>,
 }
 
 impl Series {
     /// Counts a tick. `utilization` is the GPU's.
-    pub fn advance(
-        &mut self,
-        parties: Parties,
-        utilization: Option<f64>,
-        limits: Limits,
-    ) -> Vec<Sample> {
-        let mut samples = Vec::with_capacity(7 * parties.by_workload.len().min(limits.series) + 1);
+    pub fn advance(&mut self, mut parties: Parties, utilization: Option<f64>, limits: Limits) {
         if limits.by_process {
-            by_process(&parties, utilization, limits.series, &mut samples);
+            self.by_process = by_process(&parties, utilization, limits.series);
         }
-        let mut before = std::mem::take(&mut self.totals);
-        before.retain(|workload, _| {
-            workload.kind == WorkloadKind::Other || parties.by_workload.contains_key(workload)
+        let in_doubt = parties.in_doubt;
+        let other = self.shown.last_entry();
+        let other = other.filter(|last| last.key().kind == WorkloadKind::Other);
+        let mut other = other.map(|other| other.remove()).unwrap_or_default();
+        self.shown.retain(|workload, shown| {
+            let party = parties.by_workload.remove(workload);
+            party.map(|party| shown.count(party, in_doubt)).is_some()
         });
-        let shown = before.keys().filter(|old| old.kind != WorkloadKind::Other);
-        let mut room = limits.series.saturating_sub(shown.count());
-        let mut show = |workload: Arc<Workload>, party: Party, mut total: Amounts| {
-            total.add(&party.amounts);
-            let counted = !(parties.in_doubt && party.processes.is_empty());
-            describe(&workload, &party, &total, counted, &mut samples);
-            self.totals.insert(workload, total);
-        };
         let mut rest: Option<Party> = None;
         for (workload, party) in parties.by_workload {
-            match before.remove(&workload) {
-                Some(total) => show(workload, party, total),
-                None if room > 0 => {
-                    room -= 1;
-                    show(workload, party, Amounts::default());
-                }
-                None => merge(rest.get_or_insert_default(), party),
+            if self.shown.len() < limits.series {
+                self.shown
+                    .entry(workload)
+                    .or_default()
+                    .count(party, in_doubt);
+            } else {
+                merge(rest.get_or_insert_default(), party);
             }
         }
         if let Some(rest) = rest {
-            let other = Workload::new(WorkloadKind::Other, "other");
-            let total = before.remove(&other).unwrap_or_default();
-            show(other, rest, total);
+            other.count(rest, in_doubt);
+            self.shown
+                .insert(Workload::new(WorkloadKind::Other, "other"), other);
         }
+    }
+
+    pub fn samples(&self) -> Vec<Sample> {
+        let mut samples = self.by_process.clone();
+        for (workload, shown) in &self.shown {
+            let mut put = |metric: &'static Metric, more: &[&str], value: Option<f64>| {
+                let sample =
+                    |value| Sample::labelled(metric, workload.labels(more), rounded(value));
+                samples.extend(value.map(sample));
+            };
+            let is_named_pod = !workload.namespace.is_empty();
+            let pod = if is_named_pod { &workload.name } else { "" };
+            put(&INFO, &[pod], Some(1.0));
+            for instance in &shown.holds {
+                let instance = instance.map(|id| id.to_string()).unwrap_or_default();
+                put(&ALLOCATION, &[&instance], Some(1.0));
+            }
+            let held = (!shown.holds.is_empty()).then_some(shown.total.held_seconds);
+            put(&PROCESSES, &[], shown.processes);
+            put(&MEMORY_USED, &[], shown.memory_bytes);
+            put(&HELD, &[], held);
+            put(&BUSY, &[], shown.total.busy_seconds);
+            put(&ENERGY, &[], shown.total.energy_joules);
+        }
+        let rest = |joules| Sample::new(&UNATTRIBUTED_ENERGY, rounded(joules).max(0.0));
+        samples.extend(self.unattributed_joules.map(rest));
         samples
+    }
+}
+
+impl Shown {
+    fn count(&mut self, party: Party, in_doubt: bool) {
+        self.total.add(&party.amounts);
+        let processes = party.processes.len() as f64;
+        self.processes = (processes > 0.0 || !in_doubt).then_some(processes);
+        self.memory_bytes = party.amounts.peak_memory_bytes;
+        self.holds = party.holds;
     }
 }
 
@@ -72,53 +108,13 @@ fn merge<'a>(rest: &mut Party<'a>, party: Party<'a>) {
 }
 
 /// Further digits are rounding noise, and only lengthen the page.
-pub fn rounded(value: f64) -> f64 {
+fn rounded(value: f64) -> f64 {
     (value * 1e3).round() / 1e3
 }
 
-fn describe(
-    workload: &Workload,
-    party: &Party,
-    total: &Amounts,
-    counted: bool,
-    samples: &mut Vec<Sample>,
-) {
-    let mut put = |metric: &'static Metric, more: &[&str], value: Option<f64>| {
-        let sample = |value| Sample::labelled(metric, workload.labels(more), rounded(value));
-        samples.extend(value.map(sample));
-    };
-    let is_named_pod = !workload.namespace.is_empty();
-    put(
-        &INFO,
-        &[if is_named_pod { &workload.name } else { "" }],
-        Some(1.0),
-    );
-    for instance in &party.holds {
-        let instance = instance.map(|id| id.to_string()).unwrap_or_default();
-        put(&ALLOCATION, &[&instance], Some(1.0));
-    }
-    put(
-        &PROCESSES,
-        &[],
-        counted.then_some(party.processes.len() as f64),
-    );
-    put(&MEMORY_USED, &[], party.amounts.peak_memory_bytes);
-    put(
-        &HELD,
-        &[],
-        (!party.holds.is_empty()).then_some(total.held_seconds),
-    );
-    put(&BUSY, &[], total.busy_seconds);
-    put(&ENERGY, &[], total.energy_joules);
-}
-
 /// The processes with most memory.
-fn by_process(
-    parties: &Parties,
-    utilization: Option<f64>,
-    limit: usize,
-    samples: &mut Vec<Sample>,
-) {
+fn by_process(parties: &Parties, utilization: Option<f64>, limit: usize) -> Vec<Sample> {
+    let mut samples = Vec::new();
     let mut all: Vec<_> = (parties.by_workload.iter())
         .flat_map(|(workload, party)| party.processes.iter().map(move |own| (workload, own)))
         .collect();
@@ -145,4 +141,5 @@ fn by_process(
             samples.extend(value.map(|value| Sample::labelled(metric, labels.clone(), value)));
         }
     }
+    samples
 }

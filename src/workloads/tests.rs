@@ -130,8 +130,8 @@ impl Host {
         }
     }
 
-    fn keep(&mut self, records: Vec<Record>) {
-        for record in records {
+    fn keep(&mut self, records: impl IntoIterator<Item = Record>) {
+        for record in records.into_iter().chain(self.tracker.news()) {
             match record {
                 Record::Frame(frame) if frame.gpu.is_some() => self.page = frame.samples,
                 Record::Usage(usages) => usages.iter().for_each(|usage| {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::device::MigDevices;
 use super::meter::Meter;
 use super::processes::{Owner, Owners};
-use super::series::{Series, rounded};
+use super::series::Series;
 use super::split::Parties;
 use super::{Hold, Limits, Listing, Origin};
 use crate::model::catalogue::{readings, workloads};
@@ -36,7 +36,6 @@ pub struct Tracker {
 
 #[derive(Default)]
 struct Heard {
-    /// Sorted, and each once.
     holds: Vec<Hold>,
     listed: Moment,
     /// When it was last read, and what was wrong then.
@@ -62,6 +61,8 @@ struct State {
     meter: Meter,
     attributed_joules: f64,
     series: Series,
+    /// The last tick, until its series have been given out.
+    news: Option<Moment>,
 }
 
 impl Tracker {
@@ -81,9 +82,7 @@ impl Tracker {
     /// Takes one read of a source, and says whether its problem has changed.
     pub fn hear(&mut self, origin: Origin, listing: Listing, now: Moment) -> bool {
         let heard = self.sources.entry(origin).or_default();
-        if let Some(mut holds) = listing.holds {
-            holds.sort_unstable();
-            holds.dedup();
+        if let Some(holds) = listing.holds {
             (heard.holds, heard.listed) = (holds, now);
         }
         let before = heard.last.replace((now, listing.problem.clone()));
@@ -125,12 +124,13 @@ impl Tracker {
     pub fn held(&self, now: Moment) -> Option<Vec<Uuid>> {
         let mut sources = self.sources.iter();
         let known = sources.all(|(&origin, heard)| origin == Origin::Proc || heard.is_up(now));
-        let held = (self.gpus.iter()).filter(|state| !holds(&self.sources, state, now).is_empty());
+        let held =
+            (self.gpus.iter()).filter(|state| holds(&self.sources, state, now).next().is_some());
         known.then(|| held.map(|state| state.gpu.uuid.clone()).collect())
     }
 
-    /// Follows the probe. A GPU's readings give its workloads' series and their usage.
-    pub fn observe(&mut self, record: &Record) -> Vec<Record> {
+    /// Follows the probe. A GPU's readings give its workloads' usage.
+    pub fn observe(&mut self, record: &Record) -> Option<Record> {
         let position = |gpu: &Uuid| self.gpus.iter().position(|state| state.gpu.uuid == *gpu);
         match record {
             Record::Inventory(gpus) => self.take_stock(gpus),
@@ -150,7 +150,21 @@ impl Tracker {
             }
             _ => {}
         }
-        Vec::new()
+        None
+    }
+
+    /// The series of the GPUs that have had a tick since the last call. Making their labels costs
+    /// more than the accounting, so it waits for a scrape.
+    pub fn news(&mut self) -> Vec<Record> {
+        let frames = self.gpus.iter_mut().filter_map(|state| {
+            let at = state.news.take()?;
+            Some(frame(
+                Some(state.gpu.uuid.clone()),
+                at,
+                state.series.samples(),
+            ))
+        });
+        frames.map(Record::Frame).collect()
     }
 
     /// Gives the state of the sources, and follows the holders of GPUs that give no readings. Call
@@ -186,14 +200,18 @@ impl Tracker {
                     meter: Meter::default(),
                     attributed_joules: 0.0,
                     series: Series::default(),
+                    news: None,
                 }),
             }
         }
     }
 
-    fn account(&mut self, position: usize, readings: &Frame) -> Vec<Record> {
+    fn account(&mut self, position: usize, readings: &Frame) -> Option<Record> {
         let now = readings.at;
         let holds = holds(&self.sources, &self.gpus[position], now);
+        let mut holds: Vec<_> = holds.map(|(holder, part)| (holder.clone(), part)).collect();
+        holds.sort();
+        holds.dedup();
         let state = &mut self.gpus[position];
         let mut tick = state.meter.tick(readings, self.patience * 2);
         let proc = self.sources.get(&Origin::Proc);
@@ -241,36 +259,23 @@ impl Tracker {
         });
         let usages: Vec<Usage> = usages.collect();
         let utilization = readings.value(&readings::UTILIZATION);
-        let mut samples = state.series.advance(parties, utilization, self.limits);
+        state.series.advance(parties, utilization, self.limits);
         let measured = state.meter.joules.filter(|_| !readings.samples.is_empty());
-        samples.extend(measured.map(|joules| {
-            let rest = rounded(joules - state.attributed_joules).max(0.0);
-            Sample::new(&workloads::UNATTRIBUTED_ENERGY, rest)
-        }));
-        let mut records = vec![Record::Frame(frame(Some(gpu.clone()), now, samples))];
-        records.extend((!usages.is_empty()).then_some(Record::Usage(usages)));
-        records
+        state.series.unattributed_joules = measured.map(|all| all - state.attributed_joules);
+        state.news = Some(now);
+        (!usages.is_empty()).then_some(Record::Usage(usages))
     }
 }
 
-/// The holders of a GPU, each with its MIG instance: sorted, and each once.
-fn holds(
-    sources: &BTreeMap<Origin, Heard>,
-    state: &State,
+/// The holders of a GPU, each with its MIG instance.
+fn holds<'a>(
+    sources: &'a BTreeMap<Origin, Heard>,
+    state: &'a State,
     now: Moment,
-) -> Vec<(Arc<Workload>, Option<u32>)> {
-    let kept = sources
-        .values()
-        .filter(|heard| now.since(heard.listed) < KEPT_FOR);
-    let mut holds: Vec<_> = (kept.flat_map(|heard| &heard.holds))
-        .filter_map(|hold| {
-            let instance = hold.device.locate(&state.gpu, &state.mig)?;
-            Some((hold.workload.clone(), instance))
-        })
-        .collect();
-    holds.sort();
-    holds.dedup();
-    holds
+) -> impl Iterator<Item = (&'a Arc<Workload>, Option<u32>)> {
+    let kept = (sources.values()).filter(move |heard| now.since(heard.listed) < KEPT_FOR);
+    kept.flat_map(|heard| &heard.holds)
+        .filter_map(|hold| Some((&hold.workload, hold.device.locate(&state.gpu, &state.mig)?)))
 }
 
 fn mig_devices(frame: &Frame) -> MigDevices {

@@ -20,6 +20,7 @@ use serde::Deserialize;
 
 use super::gzip::Gzip;
 use super::queries::Queries;
+use super::scrape::Hook;
 use super::{Lane, Problem};
 use crate::model::Clock;
 use crate::monitor::SharedMonitor;
@@ -35,6 +36,7 @@ struct Status {
     host: String,
     is_demo: bool,
     monitor: SharedMonitor,
+    before_scrape: Hook,
     clock: Arc<dyn Clock>,
     queries: Arc<Queries>,
     drawing: Lane,
@@ -50,6 +52,7 @@ pub(super) fn routes(
     host: String,
     is_demo: bool,
     monitor: SharedMonitor,
+    before_scrape: Hook,
     clock: Arc<dyn Clock>,
     queries: Arc<Queries>,
 ) -> Router {
@@ -65,6 +68,7 @@ pub(super) fn routes(
             host,
             is_demo,
             monitor,
+            before_scrape,
             clock,
             queries,
             drawing: Lane::new(1, "too many status pages are being drawn"),
@@ -88,7 +92,10 @@ async fn status(
         )
     })?;
     let (own, chosen) = (status.clone(), choice.gpu);
-    let look = move || Ok(Present::of(&own.monitor, own.clock.now(), chosen));
+    let look = move || {
+        (own.before_scrape)();
+        Ok(Present::of(&own.monitor, own.clock.now(), chosen))
+    };
     let present = Arc::new(status.drawing.run(look).await?);
     if let (Some(index), []) = (chosen, &*present.cards) {
         let text = format!("there is no GPU {index} here; / lists them");

@@ -103,6 +103,9 @@ fn await_workloads(daemon: &Daemon, expected: &[&str]) -> Page {
 #[test]
 fn the_demo_has_a_shared_gpu_and_an_idle_holder() {
     let daemon = Daemon::start(&["--demo"]);
+    eventually("the status page has them without a scrape", || {
+        daemon.get("/").1.contains("notebook-0").then_some(())
+    });
     let busy =
         |page: &Page, name| page.value("gpu_workload_busy_seconds_total", &[("workload", name)]);
     let page = eventually("two pods have worked", || {
