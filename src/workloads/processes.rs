@@ -51,6 +51,8 @@ pub type Owners = HashMap<u32, Arc<Owner>>;
 pub struct Processes {
     proc: PathBuf,
     container_log_dir: PathBuf,
+    /// By container, as of the last time that one was missing.
+    pods: HashMap<String, Arc<Workload>>,
     problem: Option<String>,
     /// Each with the time of its next lookup.
     known: HashMap<u32, (Option<Arc<Owner>>, Duration)>,
@@ -73,6 +75,7 @@ impl Processes {
         Self {
             proc,
             container_log_dir,
+            pods: HashMap::new(),
             problem: problem.map(Into::into),
             known: HashMap::new(),
         }
@@ -89,6 +92,7 @@ impl Processes {
     /// The owners of these processes. All others are forgotten, since their ids will be reused.
     pub fn owners(&mut self, pids: &[u32], now: Duration) -> Owners {
         let pods = LazyCell::new(|| pods_by_container(&self.container_log_dir));
+        let pod = |id: &str| self.pods.get(id).or_else(|| pods.get(id)).cloned();
         let unknown = LazyCell::new(|| Arc::new(Owner::unknown()));
         let mut known = HashMap::with_capacity(pids.len());
         for &pid in pids {
@@ -96,7 +100,7 @@ impl Processes {
             known.entry(pid).or_insert_with(|| match before {
                 _ if self.problem.is_some() => (Some(Arc::clone(&unknown)), now),
                 Some(before) if now < before.1 => before.clone(),
-                _ => match self.look_up(pid, |id| pods.get(id).cloned()) {
+                _ => match self.look_up(pid, pod) {
                     Some(owner) if before.is_none() && !owner.is_named => {
                         (Some(Arc::new(owner)), now + SHORT_LIFETIME)
                     }
@@ -116,6 +120,9 @@ impl Processes {
         let owners = owners.filter_map(|(&pid, (owner, _))| Some((pid, owner.clone()?)));
         let owners = owners.collect();
         self.known = known;
+        if let Some(pods) = LazyCell::get(&pods) {
+            self.pods.clone_from(pods);
+        }
         owners
     }
 
