@@ -16,6 +16,7 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
     time.sleep(1)
     samples = []
     for _ in range(5):
+        time.sleep(0.06)
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         work()
         start.record()

@@ -18,7 +18,8 @@ const WARM_UP_SECONDS: f64 = 0.1;
 /// Under lasting load a card's power control hunts: an H100's tensor rate swings by 15% within
 /// seconds. A short burst from rest repeats, so that is what is measured.
 const REST_AFTER_SEARCH: Duration = Duration::from_millis(800);
-const REST_BEFORE_TENSOR: Duration = Duration::from_millis(300);
+/// For each sample: the control steps in after some 50 ms of tensor work.
+const REST_BEFORE_TENSOR: Duration = Duration::from_millis(60);
 const TRIAL_SECONDS: f64 = 0.004;
 const SAMPLE_SECONDS: f64 = 0.01;
 /// A result is the median of this many.
@@ -172,11 +173,12 @@ impl<'a> Lab<'a> {
         measurement.config = best.describe();
         if known.is_none() && !benchmark.is_transfer() {
             sleep(REST_AFTER_SEARCH);
-        } else if benchmark.is_tensor() {
-            sleep(REST_BEFORE_TENSOR);
         }
         // The search's own figure for the winner would be a lucky draw, so it is measured afresh.
         let value = self.median_of(measurement, |lab| {
+            if benchmark.is_tensor() {
+                sleep(REST_BEFORE_TENSOR);
+            }
             lab.sample(benchmark, best, SAMPLE_SECONDS)
         })?;
         if known.is_none() {
