@@ -144,17 +144,24 @@ CREATE TABLE run_log (
 ) STRICT;
 CREATE INDEX runs_by_time ON run_log (last_seen_ms);
 
--- What each workload took of each GPU in five minutes. Each commit adds to the row, so a restart
--- or a step of the clock overwrites nothing. NULL is what could not be read.
-CREATE TABLE workload_log (
-  -- The span (slot * 300000, (slot + 1) * 300000], which holds last_ms.
-  slot INTEGER NOT NULL,
+-- A workload on a GPU. Its names stand apart, since a row with them would need an overflow page.
+CREATE TABLE placements (
+  id INTEGER PRIMARY KEY,
   uuid TEXT NOT NULL,
   kind TEXT NOT NULL,
   name TEXT NOT NULL,
   -- Empty except for pods.
   namespace TEXT NOT NULL,
   container TEXT NOT NULL,
+  UNIQUE (uuid, kind, name, namespace, container)
+) STRICT;
+
+-- What each workload took of each GPU in five minutes. Each commit adds to the row, so a restart
+-- or a step of the clock overwrites nothing. NULL is what could not be read.
+CREATE TABLE workload_log (
+  -- The span (slot * 300000, (slot + 1) * 300000], which holds last_ms.
+  slot INTEGER NOT NULL,
+  placement_id INTEGER NOT NULL,
   first_ms INTEGER NOT NULL,
   last_ms INTEGER NOT NULL CHECK (last_ms >= first_ms),
   held_seconds REAL NOT NULL,
@@ -167,7 +174,7 @@ CREATE TABLE workload_log (
   measured_seconds REAL NOT NULL,
   energy_joules REAL,
   peak_memory_bytes REAL,
-  PRIMARY KEY (slot, uuid, kind, name, namespace, container)
+  PRIMARY KEY (slot, placement_id)
 ) STRICT, WITHOUT ROWID;
 
 -- The views are the interface for queries. Their times are Unix seconds.
@@ -203,7 +210,7 @@ SELECT app, run, rank, gpu_index AS gpu, uuid, first_seen_ms / 1e3 AS first_seen
 FROM run_log LEFT JOIN gpus USING (uuid);
 
 CREATE VIEW workloads AS
-SELECT kind, workload_log.name AS workload, namespace, container, gpu_index AS gpu, uuid,
+SELECT kind, placements.name AS workload, namespace, container, gpu_index AS gpu, uuid,
   first_ms / 1e3 AS first_seen, last_ms / 1e3 AS last_seen, held_seconds, gpu_seconds,
   idle_seconds, throttled_seconds, busy_seconds, measured_seconds, energy_joules, peak_memory_bytes
-FROM workload_log LEFT JOIN gpus USING (uuid);
+FROM workload_log JOIN placements ON placements.id = placement_id LEFT JOIN gpus USING (uuid);

@@ -127,7 +127,10 @@ fn delete_oldest_plain_rows(db: &Connection) -> Result<bool> {
     ];
     let mut largest = (0, tables[0]);
     for (table, age) in tables {
-        let size = "SELECT pgsize FROM dbstat WHERE name = ? AND aggregate = TRUE";
+        // Placements go with the rows that refer to them.
+        let size = "SELECT sum(pgsize) FROM dbstat WHERE aggregate = TRUE AND name IN (
+            SELECT name FROM sqlite_schema
+            WHERE tbl_name IN (?1, iif(?1 = 'workload_log', 'placements', '')))";
         let bytes: i64 = db.query_row(size, [table], |row| row.get(0))?;
         largest = largest.max((bytes, (table, age)));
     }
@@ -137,5 +140,11 @@ fn delete_oldest_plain_rows(db: &Connection) -> Result<bool> {
            SELECT {age} FROM {table} ORDER BY {age}
            LIMIT 1 OFFSET (SELECT count(*) / 20 FROM {table}))"
     );
-    Ok(largest.0 > 16 << 10 && db.execute(&delete, [])? > 0)
+    let deleted = largest.0 > 16 << 10 && db.execute(&delete, [])? > 0;
+    if deleted && table == "workload_log" {
+        let unused =
+            "DELETE FROM placements WHERE id NOT IN (SELECT placement_id FROM workload_log)";
+        db.execute(unused, [])?;
+    }
+    Ok(deleted)
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Query, Reader, Result};
 use crate::model::{Amounts, Timestamp, Usage, Uuid, Workload, WorkloadKind};
@@ -40,18 +40,18 @@ impl Pending {
     pub fn write(&self, db: &Connection) -> Result<()> {
         let mut add = db.prepare_cached(
             "INSERT INTO workload_log
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
              ON CONFLICT DO UPDATE SET
-               first_ms = min(first_ms, ?7),
-               last_ms = max(last_ms, ?8),
-               held_seconds = held_seconds + ?9,
-               gpu_seconds = gpu_seconds + ?10,
-               idle_seconds = coalesce(idle_seconds + ?11, idle_seconds, ?11),
-               throttled_seconds = coalesce(throttled_seconds + ?12, throttled_seconds, ?12),
-               busy_seconds = coalesce(busy_seconds + ?13, busy_seconds, ?13),
-               measured_seconds = measured_seconds + ?14,
-               energy_joules = coalesce(energy_joules + ?15, energy_joules, ?15),
-               peak_memory_bytes = coalesce(max(peak_memory_bytes, ?16), peak_memory_bytes, ?16)",
+               first_ms = min(first_ms, ?3),
+               last_ms = max(last_ms, ?4),
+               held_seconds = held_seconds + ?5,
+               gpu_seconds = gpu_seconds + ?6,
+               idle_seconds = coalesce(idle_seconds + ?7, idle_seconds, ?7),
+               throttled_seconds = coalesce(throttled_seconds + ?8, throttled_seconds, ?8),
+               busy_seconds = coalesce(busy_seconds + ?9, busy_seconds, ?9),
+               measured_seconds = measured_seconds + ?10,
+               energy_joules = coalesce(energy_joules + ?11, energy_joules, ?11),
+               peak_memory_bytes = coalesce(max(peak_memory_bytes, ?12), peak_memory_bytes, ?12)",
         )?;
         for (
             (slot, gpu, workload),
@@ -65,11 +65,7 @@ impl Pending {
         {
             add.execute(params![
                 slot,
-                gpu.as_str(),
-                workload.kind.label(),
-                workload.name,
-                workload.namespace,
-                workload.container,
+                placement(db, gpu, workload)?,
                 start.0,
                 end.0,
                 amounts.held_seconds,
@@ -83,6 +79,25 @@ impl Pending {
             ])?;
         }
         Ok(())
+    }
+}
+
+fn placement(db: &Connection, gpu: &Uuid, workload: &Workload) -> rusqlite::Result<i64> {
+    let key = (
+        gpu.as_str(),
+        workload.kind.label(),
+        &workload.name,
+        &workload.namespace,
+        &workload.container,
+    );
+    let mut find = db.prepare_cached(
+        "SELECT id FROM placements WHERE (uuid, kind, name, namespace, container) = (?, ?, ?, ?, ?)",
+    )?;
+    match find.query_row(key, |row| row.get(0)).optional()? {
+        Some(id) => Ok(id),
+        None => db
+            .prepare_cached("INSERT INTO placements VALUES (NULL, ?, ?, ?, ?, ?)")?
+            .insert(key),
     }
 }
 
@@ -156,7 +171,8 @@ impl UsageLog<'_> {
     /// By workload, and then by GPU. A row that the period cuts counts in proportion.
     pub fn within(&self, period: &Period) -> Result<Vec<Used>> {
         let mut select = self.db.prepare_cached(
-            "SELECT workload_log.*, gpu_index FROM workload_log LEFT JOIN gpus USING (uuid)
+            "SELECT placements.*, workload_log.*, gpu_index FROM workload_log
+             CROSS JOIN placements ON placements.id = placement_id LEFT JOIN gpus USING (uuid)
              WHERE slot BETWEEN ? AND ? AND last_ms > ?3 AND first_ms < ?4 AND ?3 < ?4",
         )?;
         let (start, end) = (period.start.0, period.end.0);
@@ -174,7 +190,7 @@ impl UsageLog<'_> {
                     .amounts
                     .scale((usage.end.0 - usage.start.0) as f64 / whole as f64);
             }
-            let index = row.get(16)?;
+            let index = row.get(18)?;
             let key = (usage.workload.clone(), index, usage.gpu.clone());
             let sum = sums.entry(key).or_insert_with(|| Used {
                 usage: Usage {
@@ -198,7 +214,7 @@ impl UsageLog<'_> {
     }
 }
 
-/// In the order of the table's columns.
+/// From the columns of `placements`, and then those of `workload_log`.
 fn read(row: &Row) -> rusqlite::Result<Usage> {
     let kind: String = row.get(2)?;
     let kind = WorkloadKind::ALL
@@ -212,17 +228,17 @@ fn read(row: &Row) -> rusqlite::Result<Usage> {
             namespace: row.get(4)?,
             container: row.get(5)?,
         }),
-        start: Timestamp(row.get(6)?),
-        end: Timestamp(row.get(7)?),
+        start: Timestamp(row.get(8)?),
+        end: Timestamp(row.get(9)?),
         amounts: Amounts {
-            held_seconds: row.get(8)?,
-            gpu_seconds: row.get(9)?,
-            idle_seconds: row.get(10)?,
-            throttled_seconds: row.get(11)?,
-            busy_seconds: row.get(12)?,
-            measured_seconds: row.get(13)?,
-            energy_joules: row.get(14)?,
-            peak_memory_bytes: row.get(15)?,
+            held_seconds: row.get(10)?,
+            gpu_seconds: row.get(11)?,
+            idle_seconds: row.get(12)?,
+            throttled_seconds: row.get(13)?,
+            busy_seconds: row.get(14)?,
+            measured_seconds: row.get(15)?,
+            energy_joules: row.get(16)?,
+            peak_memory_bytes: row.get(17)?,
         },
     })
 }

@@ -5,10 +5,10 @@ use std::fs;
 use gpuvitals::model::catalogue::readings::{
     ENERGY, MEMORY_FREE, MEMORY_TOTAL, MEMORY_USED, POWER, SM_CLOCK, TEMPERATURE, UTILIZATION,
 };
-use gpuvitals::model::{AppRun, Event};
+use gpuvitals::model::{Amounts, AppRun, Event, Usage, Workload, WorkloadKind};
 
 use super::*;
-use crate::support::repository;
+use crate::support::{eventually, repository};
 
 const METRICS: [&Metric; 8] = [
     &POWER,
@@ -55,6 +55,63 @@ fn run() -> AppRun {
     }
 }
 
+/// Five minutes of a pod, with names and amounts as long as real ones.
+fn usage(pod: u32, start: i64) -> Usage {
+    Usage {
+        gpu: gpu(0).uuid,
+        workload: Arc::new(Workload {
+            kind: WorkloadKind::Pod,
+            name: format!("pretrain-large-model-worker-7d9c8b6f54-{pod:05}"),
+            namespace: "research".into(),
+            container: "trainer".into(),
+        }),
+        start: Timestamp(start),
+        end: Timestamp(start + 300_000),
+        amounts: Amounts {
+            held_seconds: 299.9,
+            gpu_seconds: 299.9,
+            idle_seconds: Some(1.5),
+            throttled_seconds: Some(2.5),
+            busy_seconds: Some(250.5),
+            measured_seconds: 299.9,
+            energy_joules: Some(123_456.789),
+            peak_memory_bytes: Some(7e10),
+        },
+    }
+}
+
+#[test]
+fn a_lasting_workload_takes_little_room_and_retention_removes_the_names_of_old_ones() {
+    let rig = Rig::new();
+    for slot in 0..500 {
+        let pods = (0..8).map(|pod| usage(pod, T0 + slot * 300_000));
+        rig.writer.record(&Record::Usage(pods.collect()));
+    }
+    rig.writer.flush().unwrap();
+    let bytes = select(
+        rig.path(),
+        "SELECT pgsize FROM dbstat WHERE name = 'workload_log' AND aggregate = TRUE",
+    );
+    assert!(bytes as f64 / 4000.0 < 150.0, "{bytes}");
+
+    let retention = Retention {
+        size_bytes: 256 << 10,
+        time: None,
+    };
+    let rig = Rig::open(TempDir::new().unwrap(), retention, T0);
+    let short = (0..2000).map(|pod| usage(pod, T0 + i64::from(pod) * 300_000));
+    rig.writer.record(&Record::Usage(short.collect()));
+    let counts = || {
+        ["placements", "workload_log"]
+            .map(|table| select(rig.path(), &format!("SELECT count(*) FROM {table}")) as u32)
+    };
+    eventually("old workloads are gone", || {
+        rig.writer.flush().unwrap();
+        let [names, rows] = counts();
+        (names == rows && (1..500).contains(&rows)).then_some(())
+    });
+}
+
 /// What each fixture holds: a sealed hour, a head as a crash leaves it, and a row of each table.
 /// For a new format, run the test once with `SAVE_FIXTURE` set to the fixture's path.
 fn write() -> Rig {
@@ -72,6 +129,7 @@ fn write() -> Rig {
         code: Some(79),
         message: "fallen off the bus".into(),
     }));
+    rig.writer.record(&Record::Usage(vec![usage(0, T0)]));
     rig.set_clock(T0 + HOUR + 400_000, HOUR);
     rig
 }
@@ -93,6 +151,8 @@ fn check(dir: &Path) {
         [result(T0, 2.5e12, Verdict::Healthy)]
     );
     assert_eq!(sql(dir, "SELECT gpu, code FROM events"), "1,79");
+    let used = "SELECT kind, namespace, gpu, energy_joules FROM workloads";
+    assert_eq!(sql(dir, used), "pod,research,0,123456.789");
 }
 
 #[test]
