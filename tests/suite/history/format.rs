@@ -92,7 +92,7 @@ fn a_lasting_workload_takes_little_room_and_retention_removes_the_names_of_old_o
         rig.path(),
         "SELECT pgsize FROM dbstat WHERE name = 'workload_log' AND aggregate = TRUE",
     );
-    assert!(bytes as f64 / 4000.0 < 150.0, "{bytes}");
+    assert!(bytes / 4000.0 < 150.0, "{bytes}");
 
     let retention = Retention {
         size_bytes: 256 << 10,
