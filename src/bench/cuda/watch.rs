@@ -14,23 +14,11 @@ use crate::bench::protocol::{Message, Request, Skip, Stop};
 use crate::bench::{IDLE_MEMORY_BYTES, median};
 use crate::child::{self, Parent};
 use crate::model::Conditions;
+use crate::model::catalogue::readings::THROTTLE_BITS;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// More than the run adds after it has settled, and less than any CUDA context.
 const MEMORY_SLACK_BYTES: u64 = 96 << 20;
-
-const THROTTLE_REASONS: [(ThrottleReasons, &str); 7] = [
-    (
-        ThrottleReasons::APPLICATIONS_CLOCKS_SETTING,
-        "applications_clocks",
-    ),
-    (ThrottleReasons::SW_POWER_CAP, "sw_power_cap"),
-    (ThrottleReasons::HW_SLOWDOWN, "hw_slowdown"),
-    (ThrottleReasons::SYNC_BOOST, "sync_boost"),
-    (ThrottleReasons::SW_THERMAL_SLOWDOWN, "sw_thermal"),
-    (ThrottleReasons::HW_THERMAL_SLOWDOWN, "hw_thermal"),
-    (ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN, "hw_power_brake"),
-];
 
 #[derive(Clone)]
 pub struct Watch(Arc<Shared>);
@@ -137,9 +125,12 @@ impl Watch {
 
     pub fn conditions(&self, seen: &[Clocks]) -> Conditions {
         let gpu = &self.0.gpu;
-        let throttled = THROTTLE_REASONS
+        let reasons: ThrottleReasons = seen.iter().map(|clocks| clocks.throttled).collect();
+        // Neither says anything about a benchmark's speed.
+        let reasons = reasons - ThrottleReasons::GPU_IDLE - ThrottleReasons::DISPLAY_CLOCK_SETTING;
+        let throttled = THROTTLE_BITS
             .iter()
-            .filter(|(bit, _)| seen.iter().any(|clocks| clocks.throttled.contains(*bit)));
+            .filter(|(_, bit)| reasons.bits() & bit != 0);
         Conditions {
             sm_clock_hertz: median(seen.iter().filter_map(|clocks| clocks.sm_hertz)),
             max_sm_clock_hertz: hertz(gpu.max_clock_info(Clock::SM)),
@@ -153,7 +144,7 @@ impl Watch {
                 .ok()
                 .zip(gpu.max_pcie_link_width().ok()),
             peer: None,
-            throttle_reasons: throttled.map(|(_, name)| (*name).into()).collect(),
+            throttle_reasons: throttled.map(|(name, _)| (*name).into()).collect(),
         }
     }
 }

@@ -6,6 +6,19 @@ use super::{Metric, Storage, Unit::*, counter, gauge};
 /// there is one series, with the UUID of the first of them.
 const INSTANCE: &[&str] = &["gpu_instance", "profile", "mig_uuid"];
 
+/// The `reason` label of each bit in NVML's throttle reasons.
+pub const THROTTLE_BITS: [(&str, u64); 9] = [
+    ("idle", 0x1),
+    ("applications_clocks", 0x2),
+    ("sw_power_cap", 0x4),
+    ("hw_slowdown", 0x8),
+    ("sync_boost", 0x10),
+    ("sw_thermal", 0x20),
+    ("hw_thermal", 0x40),
+    ("hw_power_brake", 0x80),
+    ("display_clocks", 0x100),
+];
+
 const fn share(name: &'static str, help: &'static str) -> Metric {
     gauge(name, Ratio, help).within(0.0, 1.0)
 }

@@ -14,18 +14,6 @@ use crate::probe::Failure;
 
 const MOST_FANS: u32 = 16;
 
-const THROTTLE_BITS: [(&str, u64); 9] = [
-    ("idle", 0x1),
-    ("applications_clocks", 0x2),
-    ("sw_power_cap", 0x4),
-    ("hw_slowdown", 0x8),
-    ("sync_boost", 0x10),
-    ("sw_thermal", 0x20),
-    ("hw_thermal", 0x40),
-    ("hw_power_brake", 0x80),
-    ("display_clocks", 0x100),
-];
-
 const TEMPERATURE_LIMITS: [(&str, TemperatureThreshold, u32); 4] = [
     (
         "shutdown",
