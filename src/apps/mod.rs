@@ -9,6 +9,7 @@ mod run;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod token;
 mod values;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,6 +19,7 @@ pub use fields::{AllocatorField, DistributedField, Field, GpuField, Group};
 use ledger::Ledger;
 pub use push::{Instruction, Push, as_name};
 pub use summary::Summary;
+pub use token::read_token;
 pub use values::{Amount, Values};
 
 /// The name under which instructions count once there is no room for their own.
@@ -29,6 +31,7 @@ pub mod limits {
     pub const BODY_BYTES: usize = 128 << 10;
     /// Of the name of an application, a run, a GPU or an instruction.
     pub const NAME_BYTES: usize = 128;
+    pub const TOKEN_FILE_BYTES: u64 = 4096;
     pub const APPS: usize = 64;
     /// Ranks that have not ended, of all runs together.
     pub const RANKS: usize = 1024;

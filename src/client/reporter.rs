@@ -3,17 +3,17 @@
 
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use anyhow::{Context, bail, ensure};
 
 use super::counter::Since;
 use super::{DistributedStats, GpuStatistics};
-use crate::apps::{Push, as_name, limits};
+use crate::apps::{Push, as_name, limits, read_token};
 use crate::model::Uuid;
 
 const PUSH_TIME: Duration = Duration::from_secs(5);
@@ -204,7 +204,8 @@ impl Link {
         let url = format!("{}/api/v1/statistics", url.trim_end_matches('/'));
         let mut request = self.agent.post(url).content_type("application/json");
         if let Some(file) = token_file {
-            request = request.header("Authorization", format!("Bearer {}", read_token(file)?));
+            let token = read_token(file).with_context(|| format!("cannot read {file:?}"))?;
+            request = request.header("Authorization", format!("Bearer {token}"));
         }
         let mut response = request.send(serde_json::to_vec(&push)?)?;
         let answer = response
@@ -215,9 +216,4 @@ impl Link {
         ensure!(response.status() == 200, "{} {answer}", response.status());
         Ok(serde_json::from_str::<serde_json::Value>(&answer)?["counted"] == true)
     }
-}
-
-fn read_token(file: &Path) -> anyhow::Result<String> {
-    let text = fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"))?;
-    Ok(text.trim_start_matches('\u{feff}').trim().into())
 }

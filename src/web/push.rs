@@ -1,10 +1,9 @@
 //! `POST /api/v1/statistics`: who may push, and how a refusal is put.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{Request, State};
@@ -17,21 +16,15 @@ use subtle::ConstantTimeEq;
 
 use super::{HISTORY_IS_BUSY, Lane, Problem, credentials, limits};
 use crate::apps::limits::BODY_BYTES;
-use crate::apps::{Apps, Outcome, Push, Refusal};
+use crate::apps::{Apps, Outcome, Push, Refusal, read_token};
 
 /// The secret that a push must carry as `Authorization: Bearer TOKEN`.
 pub struct Token(String);
 
 impl Token {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let text = fs::read_to_string(path)
-            .with_context(|| format!("cannot read --push.token-file {path:?} as UTF-8 text"))?;
-        let token = text.trim_start_matches('\u{feff}').trim();
-        ensure!(
-            !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
-            "--push.token-file {path:?} must hold one word of ASCII; make one with `openssl rand -hex 32`"
-        );
-        Ok(Self(token.into()))
+        let token = read_token(path).map(Self);
+        token.with_context(|| format!("cannot read --push.token-file {path:?}"))
     }
 
     fn admits(&self, headers: &HeaderMap) -> bool {
