@@ -12,10 +12,10 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::flags::DataDir;
-use super::import_runs::{Contents, Runs, identify};
+use super::import_runs::Runs;
 use super::output::{Cell, Format, Output};
 use crate::history::{Imported, Spool};
-use crate::import::{Log, Options, Report, Skipped};
+use crate::import::{Contents, Log, Options, Report, Skipped, identify};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -93,9 +93,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             let (input, name) = open(file)?;
             match identify(progress.wrap_read(input), &options)? {
                 Contents::Runs(blocks) => runs.add(&args.app, file, &name, blocks),
-                Contents::Samples(input) => {
-                    let log = Log::new(input, &options)?;
-                    let report = spool_rows(log, &name, &args.source, &mut spool)?;
+                Contents::Samples(log) => {
+                    let report = spool_rows(*log, &name, &args.source, &mut spool)?;
                     reports.push((file.display().to_string(), report));
                     Ok(())
                 }
@@ -197,7 +196,7 @@ fn warn(Outcome { file, read, stored }: &Outcome) {
         eprintln!("warning: {file}: skipped {count} values whose GPU and time an earlier row has");
     }
     if !read.unused_columns.is_empty() {
-        let names = read.unused_columns.join(", ");
+        let names = Vec::from_iter(read.unused_columns.clone()).join(", ");
         eprintln!(
             "note: {file}: columns not imported: {}",
             names.escape_debug()

@@ -1,49 +1,13 @@
 //! The part of `gpuvitals import` that takes SystemDS's logs: each block of statistics is a run.
 
-use std::io::{Cursor, Read};
 use std::path::Path;
 
-use anyhow::bail;
 use serde::Serialize;
 
 use super::output::{Cell, Output};
 use crate::apps::{GpuField, Push, as_name};
 use crate::history;
-use crate::import::{Log, Options, systemds};
 use crate::model::{AppRun, Clock, SystemClock, Timestamp};
-
-/// An nvidia-smi log has its header within this much of its start. SystemDS's statistics come last.
-const OPENING_BYTES: u64 = 4 << 20;
-
-pub enum Contents<R> {
-    /// From its first byte.
-    Samples(R),
-    Runs(Vec<Push>),
-}
-
-/// Tells the two kinds of log apart, reading `input` only once.
-pub fn identify<R: Read>(
-    mut input: R,
-    options: &Options,
-) -> anyhow::Result<Contents<impl Read + use<R>>> {
-    let mut opening = Vec::new();
-    (&mut input).take(OPENING_BYTES).read_to_end(&mut opening)?;
-    let mut log = Log::new(opening.as_slice(), options)?;
-    let refusal = match log.next_row().map(drop) {
-        _ if log.has_columns() => None,
-        outcome => outcome.and_then(|()| log.finish()).err(),
-    };
-    let whole = Cursor::new(opening).chain(input);
-    let Some(refusal) = refusal else {
-        return Ok(Contents::Samples(whole));
-    };
-    match systemds::read(whole)? {
-        blocks if blocks.is_empty() => {
-            bail!("{refusal}; nor has it a GPU block of SystemDS's -stats")
-        }
-        blocks => Ok(Contents::Runs(blocks)),
-    }
-}
 
 #[derive(Default, Serialize)]
 #[serde(transparent)]

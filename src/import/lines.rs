@@ -2,7 +2,7 @@
 
 use super::cards::Cards;
 use super::columns::Layout;
-use super::times::Times;
+use super::times::{Times, is_nvidia_smis};
 use super::{Error, Fault, Report, Row, Skipped, cells};
 use crate::model::Sample;
 
@@ -21,6 +21,8 @@ pub struct Parser {
     pub cards: Cards,
     pub row: Row,
     pub report: Report,
+    /// Lines with one of nvidia-smi's times that came before any header.
+    pub headless_rows: u64,
 }
 
 impl Parser {
@@ -41,17 +43,16 @@ impl Parser {
                 Some(Err(problem)) if self.layout.is_none() => return Err(Fault::Fatal(problem)),
                 _ => continue,
             };
-            for name in &layout.unused {
-                if !self.report.unused_columns.contains(name) {
-                    self.report.unused_columns.push(name.clone());
-                }
-            }
+            (self.report.unused_columns).extend(layout.unused.iter().cloned());
             if self.layout.is_none() {
                 // What stands above the header is no part of the log.
                 self.report.torn_lines = Skipped::default();
             }
             (self.layout, self.delimiter) = (Some(layout), delimiter);
             return Ok(None);
+        }
+        if self.layout.is_none() {
+            self.headless_rows += u64::from(cells::split(line, b',').any(is_nvidia_smis));
         }
         Err(fault)
     }

@@ -1,6 +1,6 @@
 //! Reads one log, line by line, in constant memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{BufRead, BufReader, Chain, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytes;
@@ -11,12 +11,14 @@ use super::cards::{Bursts, Card, Cards};
 use super::columns::Layout;
 use super::lines::{Named, Parser};
 use super::times::Times;
-use super::{Error, Fault, cells};
+use super::{Error, Fault, HOPELESS_BYTES, cells};
 use crate::model::Sample;
 
 const LONGEST_LINE: u64 = 1 << 16;
 /// So many lines without one good row mean that this is no log.
 const HOPELESS_LINES: u64 = 10_000;
+/// A log that opens with so many rows has no header.
+const HEADLESS_ROWS: u64 = 10;
 /// Rows that are looked at to find bursts.
 const OPENING_ROWS: usize = 1024;
 
@@ -46,7 +48,7 @@ pub struct Report {
     pub torn_lines: Skipped,
     /// Values outside their metric's plausible range.
     pub implausible_values: Skipped,
-    pub unused_columns: Vec<String>,
+    pub unused_columns: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -65,10 +67,10 @@ impl Skipped {
     }
 }
 
-type Text<R> = Chain<Cursor<Vec<u8>>, DecodeReaderBytes<R, Vec<u8>>>;
+type Text<R> = Chain<Cursor<Vec<u8>>, BufReader<DecodeReaderBytes<R, Vec<u8>>>>;
 
 pub struct Log<R> {
-    input: BufReader<Text<R>>,
+    input: Text<R>,
     line_end: u8,
     line: Vec<u8>,
     previous_line: Vec<u8>,
@@ -83,11 +85,11 @@ pub struct Log<R> {
 
 impl<R: Read> Log<R> {
     pub fn new(input: R, options: &Options) -> Result<Self, Error> {
-        let mut text = super::as_utf8(input);
+        let mut text = BufReader::with_capacity(1 << 16, super::as_utf8(input));
         let mut start = Vec::new();
-        text.by_ref().take(4096).read_to_end(&mut start)?;
+        text.by_ref().take(4096).read_until(b'\n', &mut start)?;
         let mac = start.contains(&b'\r') && !start.contains(&b'\n');
-        let input = BufReader::with_capacity(1 << 16, Cursor::new(start).chain(text));
+        let input = Cursor::new(start).chain(text);
         let layout = options.columns.as_ref().map(|names| {
             let names: Vec<&[u8]> = cells::split(names.as_bytes(), b',').collect();
             let layout = Layout::of_header(&names);
@@ -103,6 +105,7 @@ impl<R: Read> Log<R> {
             cards: Cards::default(),
             row: Row::default(),
             report: Report::default(),
+            headless_rows: 0,
         };
         parser.report.unused_columns = parser
             .layout
@@ -153,8 +156,13 @@ impl<R: Read> Log<R> {
     }
 
     /// Whether a header, or `--columns`, has named the columns.
-    pub fn has_columns(&self) -> bool {
+    pub(super) fn has_columns(&self) -> bool {
         self.parser.layout.is_some()
+    }
+
+    /// Whether the input is plainly nvidia-smi's, written with `noheader`.
+    pub(super) fn lacks_only_a_header(&self) -> bool {
+        (self.parser.headless_rows, self.parser.row.line) == (HEADLESS_ROWS, HEADLESS_ROWS)
     }
 
     /// What was read and what was skipped. A log that gave little or nothing is an error.
@@ -171,6 +179,10 @@ impl<R: Read> Log<R> {
 
     fn read_row(&mut self) -> Result<Option<Named>, Error> {
         loop {
+            let has_rows = !(self.parser.cards.list.is_empty() && self.ahead.is_empty());
+            if self.lacks_only_a_header() || !has_rows && self.parser.row.line >= HOPELESS_LINES {
+                return Err(self.parser.hopeless());
+            }
             std::mem::swap(&mut self.line, &mut self.previous_line);
             self.line.clear();
             let mut limited = self.input.by_ref().take(LONGEST_LINE);
@@ -182,8 +194,12 @@ impl<R: Read> Log<R> {
             let unended =
                 (self.line.last() != Some(&self.line_end)).then_some(&self.previous_line[..]);
             let parsed = if unended.is_some() && self.line.len() as u64 == LONGEST_LINE {
-                self.input.skip_until(self.line_end)?;
-                Err(Fault::Torn("the line is too long".into()))
+                let mut rest = self.input.by_ref().take(HOPELESS_BYTES);
+                rest.skip_until(self.line_end)?;
+                Err(match rest.limit() {
+                    0 => Fault::Fatal("it is over 1 GiB long; check that this is a log".into()),
+                    _ => Fault::Torn("the line is too long".into()),
+                })
             } else {
                 self.parser.parse(&self.line, unended)
             };
@@ -193,13 +209,7 @@ impl<R: Read> Log<R> {
                 Err(Fault::Fatal(problem)) => {
                     return Err(Error::Refused(format!("line {number}: {problem}")));
                 }
-                Err(Fault::Torn(cause)) => {
-                    let report = &mut self.parser.report;
-                    report.torn_lines.add(number, || cause);
-                    if number == HOPELESS_LINES && report.rows == 0 && self.ahead.is_empty() {
-                        return Err(self.parser.hopeless());
-                    }
-                }
+                Err(Fault::Torn(cause)) => self.parser.report.torn_lines.add(number, || cause),
             }
         }
     }

@@ -4,6 +4,7 @@
 mod cards;
 mod cells;
 mod columns;
+mod contents;
 mod lines;
 mod log;
 pub mod systemds;
@@ -12,7 +13,11 @@ mod times;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
 pub use cards::Card;
+pub use contents::{Contents, identify};
 pub use log::{Log, Options, Report, Row, Skipped};
+
+/// So much input with nothing to import in it is no log, and may have no end.
+const HOPELESS_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

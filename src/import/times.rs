@@ -89,6 +89,12 @@ impl Times {
     }
 }
 
+/// Whether a cell has the very form of `2027/01/02 15:04:05.678`.
+pub fn is_nvidia_smis(cell: &[u8]) -> bool {
+    let form = |&byte: &u8| if byte.is_ascii_digit() { b'0' } else { byte };
+    cell.iter().map(form).eq(*b"0000/00/00 00:00:00.000")
+}
+
 /// `05` or `05.678`.
 fn milliseconds(seconds: &[u8]) -> Option<i64> {
     let mut number = 0;

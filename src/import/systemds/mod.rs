@@ -8,27 +8,38 @@ mod tests;
 
 use std::io::{BufRead, BufReader, Read};
 
-use super::Error;
+use super::{Error, HOPELESS_BYTES};
 use crate::apps::Push;
 use table::Table;
 
 /// A script may print a whole matrix in one line. Longer lines are read in pieces.
 const LONGEST_LINE: u64 = 1 << 20;
+/// So many lines in which no block ends are no log, and may have no end.
+const HOPELESS_LINES: u64 = 10_000_000;
 
 /// The values of each block of GPU statistics. Empty if SystemDS printed nothing in this log.
 pub fn read(input: impl Read) -> Result<Vec<Push>, Error> {
     let mut input = BufReader::new(super::as_utf8(input));
     let (mut blocks, mut bytes, mut number) = (Blocks::default(), Vec::new(), 1);
+    let (mut idle_lines, mut idle_bytes) = (0, 0);
     while (&mut input)
         .take(LONGEST_LINE)
         .read_until(b'\n', &mut bytes)?
         > 0
     {
-        let text = String::from_utf8_lossy(&bytes);
+        let (text, done) = (String::from_utf8_lossy(&bytes), blocks.done.len());
         // Progress bars end their lines with a carriage return alone.
         for line in text.split_inclusive('\r') {
             let refusal = |problem| Error::Refused(format!("line {number}: {problem}"));
             blocks.read(&plain(line)).map_err(refusal)?;
+        }
+        (idle_lines, idle_bytes) = match blocks.done.len() > done {
+            true => (0, 0),
+            false => (idle_lines + 1, idle_bytes + bytes.len() as u64),
+        };
+        if idle_lines > HOPELESS_LINES || idle_bytes > HOPELESS_BYTES {
+            let cause = "it has no header of nvidia-smi's, and over 10 million lines or 1 GiB without SystemDS's statistics; import only the part that has them";
+            return Err(Error::Refused(cause.into()));
         }
         number += u64::from(bytes.ends_with(b"\n"));
         bytes.clear();
