@@ -1,7 +1,7 @@
 //! Takes each source's records to the monitor and the history.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::apps::Apps;
@@ -14,8 +14,8 @@ pub struct Dispatcher {
     pub history: Writer,
     /// Something was recorded since the last query.
     news_for_queries: AtomicBool,
-    /// A run was recorded since the last scrape.
-    news_of_runs: AtomicBool,
+    runs_recorded: AtomicU64,
+    runs_saved: AtomicU64,
     flushing: Mutex<()>,
 }
 
@@ -32,7 +32,8 @@ impl Dispatcher {
             history: Writer::open(data_dir, retention, clock, status)?,
             monitor,
             news_for_queries: AtomicBool::new(false),
-            news_of_runs: AtomicBool::new(false),
+            runs_recorded: AtomicU64::new(0),
+            runs_saved: AtomicU64::new(0),
             flushing: Mutex::default(),
         }))
     }
@@ -51,7 +52,7 @@ impl Dispatcher {
         self.history.record(&record);
         self.news_for_queries.store(true, SeqCst);
         if let Record::Run(run) = &record {
-            self.news_of_runs.store(true, SeqCst);
+            self.runs_recorded.fetch_add(1, SeqCst);
             // `gpuvitals report` often follows the end of a run.
             if run.ended {
                 self.history.commit_soon();
@@ -60,8 +61,7 @@ impl Dispatcher {
         self.monitor.lock().observe(record);
     }
 
-    /// Lets a scrape see the pushes since the last tick. What a scrape has shown must not count
-    /// again after a crash, so the runs behind it are committed early.
+    /// Lets a scrape see the pushes since the last tick.
     pub fn before_scrape(&self, apps: &Apps) {
         if let Some((frame, runs)) = apps.news() {
             for run in runs {
@@ -69,18 +69,21 @@ impl Dispatcher {
             }
             self.monitor.lock().observe(Record::Frame(frame));
         }
-        if self.news_of_runs.swap(false, SeqCst) {
-            self.history.commit_soon();
-        }
+    }
+
+    pub fn has_unsaved_runs(&self) -> bool {
+        self.runs_saved.load(SeqCst) < self.runs_recorded.load(SeqCst)
     }
 
     /// Lets a query see all that was recorded before it. It waits for the disk.
     pub fn before_query(&self) {
         let _turn = self.flushing.lock().unwrap_or_else(PoisonError::into_inner);
+        let runs = self.runs_recorded.load(SeqCst);
         if self.news_for_queries.swap(false, SeqCst) {
             // The history reports its own failures, and what it has stored can still be read.
             let _ = self.history.flush();
         }
+        self.runs_saved.store(runs, SeqCst);
     }
 
     fn log_change(&self, state: &DriverState) {

@@ -157,6 +157,7 @@ fn serve_scrapes(
     clock: &Arc<dyn Clock>,
 ) -> anyhow::Result<()> {
     let (for_scrapes, for_queries, apps) = (dispatcher.clone(), dispatcher.clone(), apps.clone());
+    let for_runs = dispatcher.clone();
     let sources = Sources {
         host: hostname(),
         is_demo: options.demo,
@@ -168,6 +169,7 @@ fn serve_scrapes(
             for_scrapes.before_scrape(&apps);
         }),
         before_query: Arc::new(move || for_queries.before_query()),
+        has_unsaved_runs: Arc::new(move || for_runs.has_unsaved_runs()),
     };
     let exposition = Exposition::new(options.metric_names.clone(), hostname());
     let routes = web::scrape::routes(sources, exposition);

@@ -6,64 +6,58 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{self, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::queries::Queries;
 use super::{Problem, limits};
 use crate::history::Query;
 
+/// Room is counted in whole multiples of this, so that a small answer needs none.
+const WINDOWS_A_PERMIT: usize = 1000;
+
 pub(super) fn routes(queries: Arc<Queries>) -> Router {
-    let room = Arc::new(Semaphore::new(limits::UNREAD_MEBIBYTES));
+    let room = Semaphore::new(limits::UNREAD_WINDOWS / WINDOWS_A_PERMIT);
     Router::new()
         .route("/api/v1/average", get(average))
-        .with_state((queries, room))
+        .with_state((queries, Arc::new(room)))
 }
 
 async fn average(
     State((queries, room)): State<(Arc<Queries>, Arc<Semaphore>)>,
     query: Result<extract::Query<Query>, QueryRejection>,
 ) -> Result<impl IntoResponse, Problem> {
-    let query = query.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?;
+    let query = query?;
     let answer = queries.run(move |reader| {
-        let json = serde_json::to_vec(&reader.average(&query)?);
-        unread(json.map_err(Problem::internal)?, room)
+        let average = reader.average(&query)?;
+        let windows = average.series.iter().map(|series| series.windows.len());
+        // The query keeps its turn meanwhile, so that no further answers pile up behind it.
+        let _room = Handle::current().block_on(take_room(room, windows.sum()))?;
+        let json = serde_json::to_vec(&average).map_err(Problem::internal)?;
+        Ok(Bytes::from_owner(Unread { json, _room }))
     });
     Ok(([(CONTENT_TYPE, "application/json")], answer.await?))
 }
 
-/// An answer takes up room until it has been sent, so that clients which ask for much and read
-/// nothing cannot fill the host's memory.
-fn unread(mut json: Vec<u8>, room: Arc<Semaphore>) -> Result<Bytes, Problem> {
-    struct Unread(Vec<u8>, #[expect(dead_code)] OwnedSemaphorePermit);
-
-    impl AsRef<[u8]> for Unread {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-
-    json.shrink_to_fit();
-    let taken = room.try_acquire_many_owned((json.len() >> 20) as u32);
+async fn take_room(room: Arc<Semaphore>, windows: usize) -> Result<OwnedSemaphorePermit, Problem> {
+    let permits = room.acquire_many_owned((windows / WINDOWS_A_PERMIT) as u32);
+    let taken = tokio::time::timeout(limits::UNREAD_TIME, permits).await;
     let taken = taken.map_err(|_| Problem::busy("other large answers have not yet been read"))?;
-    Ok(Bytes::from_owner(Unread(json, taken)))
+    taken.map_err(Problem::internal)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// An answer takes up room until it has been sent, so that clients which ask for much and read
+/// slowly cannot fill the host's memory.
+struct Unread {
+    json: Vec<u8>,
+    _room: OwnedSemaphorePermit,
+}
 
-    #[test]
-    fn large_answers_that_wait_keep_out_other_large_ones_only() {
-        let room = Arc::new(Semaphore::new(3));
-        let answer = |bytes| unread(vec![0; bytes], room.clone());
-        let waiting = answer(3 << 20).unwrap();
-        assert_eq!(answer(1 << 20).unwrap_err().0, 503);
-        assert!(answer(1000).is_ok());
-        drop(waiting);
-        assert!(answer(3 << 20).is_ok());
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
     }
 }

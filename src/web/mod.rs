@@ -13,6 +13,7 @@ mod status;
 use std::sync::Arc;
 
 use axum::Json;
+use axum::extract::rejection::QueryRejection;
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -35,8 +36,12 @@ pub mod limits {
     pub const IDLE_TIME: Duration = Duration::from_secs(100);
     /// History queries at once.
     pub const QUERIES: usize = 2;
-    /// Answers to queries that their clients have not yet read. Those under 1 MiB are not counted.
-    pub const UNREAD_MEBIBYTES: usize = 128;
+    /// In all the answers that their clients have not yet read: the largest one, and a little more.
+    pub const UNREAD_WINDOWS: usize = 250_000;
+    /// How long a large answer waits for others to be read.
+    pub const UNREAD_TIME: Duration = Duration::from_secs(3);
+    /// How long a scrape waits for the commit of the pushes that it shows.
+    pub const COMMIT_TIME: Duration = Duration::from_secs(1);
     /// How long a request waits for its turn at the disk or at a password's check.
     pub const QUEUE_TIME: Duration = Duration::from_secs(10);
 }
@@ -57,6 +62,12 @@ impl Problem {
 
     fn internal(error: impl ToString) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+}
+
+impl From<QueryRejection> for Problem {
+    fn from(rejection: QueryRejection) -> Self {
+        Self(StatusCode::BAD_REQUEST, rejection.body_text())
     }
 }
 

@@ -13,6 +13,8 @@ pub(super) struct Queries {
     data_dir: PathBuf,
     before_query: Hook,
     lane: Lane,
+    /// Apart from the queries, which may take long.
+    commits: Lane,
     /// At most one for each query that the lane lets through.
     idle_readers: Mutex<Vec<Reader>>,
 }
@@ -23,6 +25,7 @@ impl Queries {
             data_dir,
             before_query,
             lane: Lane::new(limits::QUERIES, HISTORY_IS_BUSY),
+            commits: Lane::new(1, HISTORY_IS_BUSY),
             idle_readers: Mutex::default(),
         })
     }
@@ -41,6 +44,16 @@ impl Queries {
             answer
         };
         self.lane.run(work).await
+    }
+
+    /// Waits until all that was recorded is on the disk, unless the disk is slow or fails.
+    pub async fn commit(&self) {
+        let before_query = self.before_query.clone();
+        let commit = self.commits.run(move || {
+            before_query();
+            Ok(())
+        });
+        let _ = tokio::time::timeout(limits::COMMIT_TIME, commit).await;
     }
 
     fn idle_readers(&self) -> MutexGuard<'_, Vec<Reader>> {

@@ -30,6 +30,7 @@ pub(super) const PROBES: [&str; 2] = [HEALTHY, READY];
 pub type Hook = Arc<dyn Fn() + Send + Sync>;
 
 /// What the routes answer from.
+#[derive(Clone)]
 pub struct Sources {
     pub host: String,
     pub is_demo: bool,
@@ -40,12 +41,16 @@ pub struct Sources {
     pub before_scrape: Hook,
     /// Brings the history up to date. It may wait for the disk.
     pub before_query: Hook,
+    /// Whether the monitor may have pushes that the history has not committed.
+    pub has_unsaved_runs: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 struct Scrape {
     monitor: SharedMonitor,
     clock: Arc<dyn Clock>,
     before_scrape: Hook,
+    has_unsaved_runs: Arc<dyn Fn() -> bool + Send + Sync>,
+    queries: Arc<Queries>,
     started: Instant,
     writers: Mutex<(Exposition, Gzip)>,
 }
@@ -61,16 +66,8 @@ pub fn routes(sources: Sources, exposition: Exposition) -> Router {
         let text = "no such page: metrics are at /metrics, and pushes go to --push.listen-address";
         Problem::new(StatusCode::NOT_FOUND, text)
     };
-    let queries = Queries::new(sources.data_dir, sources.before_query);
-    let (monitor, clock) = (sources.monitor.clone(), sources.clock.clone());
-    let status = status::routes(
-        sources.host,
-        sources.is_demo,
-        monitor,
-        sources.before_scrape.clone(),
-        clock,
-        queries.clone(),
-    );
+    let queries = Queries::new(sources.data_dir.clone(), sources.before_query.clone());
+    let status = status::routes(sources.clone(), queries.clone());
     Router::new()
         .route("/metrics", get(metrics))
         .route(HEALTHY, get("healthy\n"))
@@ -79,6 +76,8 @@ pub fn routes(sources: Sources, exposition: Exposition) -> Router {
             monitor: sources.monitor,
             clock: sources.clock,
             before_scrape: sources.before_scrape,
+            has_unsaved_runs: sources.has_unsaved_runs,
+            queries: queries.clone(),
             started: Instant::now(),
             writers: Mutex::new((exposition, Gzip::default())),
         }))
@@ -102,11 +101,20 @@ async fn metrics(
     while scrape.is_starting(FIRST_SCRAPE_BY) {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
+    let page = render(&scrape, &request);
+    // What a scrape has shown must not count again after a crash.
+    if (scrape.has_unsaved_runs)() {
+        scrape.queries.commit().await;
+    }
+    page
+}
+
+fn render(scrape: &Scrape, request: &HeaderMap) -> Result<Response, Problem> {
     (scrape.before_scrape)();
     let writers = scrape.writers.lock();
     let (exposition, gzip) = &mut *writers.unwrap_or_else(PoisonError::into_inner);
     let page = exposition.render(&scrape.monitor.lock(), scrape.clock.now());
     let page = page.map_err(Problem::internal)?;
     let headers = [(CONTENT_TYPE, exposition::CONTENT_TYPE)];
-    Ok((headers, gzip.respond(&request, page)?).into_response())
+    Ok((headers, gzip.respond(request, page)?).into_response())
 }

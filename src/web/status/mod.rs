@@ -20,10 +20,8 @@ use serde::Deserialize;
 
 use super::gzip::Gzip;
 use super::queries::Queries;
-use super::scrape::Hook;
+use super::scrape::Sources;
 use super::{Lane, Problem};
-use crate::model::Clock;
-use crate::monitor::SharedMonitor;
 use page::Page;
 use past::{Past, RANGES};
 use present::Present;
@@ -33,11 +31,7 @@ const HISTORY_TIME: Duration = Duration::from_secs(4);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'";
 
 struct Status {
-    host: String,
-    is_demo: bool,
-    monitor: SharedMonitor,
-    before_scrape: Hook,
-    clock: Arc<dyn Clock>,
+    sources: Sources,
     queries: Arc<Queries>,
     drawing: Lane,
 }
@@ -48,14 +42,7 @@ struct Choice {
     gpu: Option<u32>,
 }
 
-pub(super) fn routes(
-    host: String,
-    is_demo: bool,
-    monitor: SharedMonitor,
-    before_scrape: Hook,
-    clock: Arc<dyn Clock>,
-    queries: Arc<Queries>,
-) -> Router {
+pub(super) fn routes(sources: Sources, queries: Arc<Queries>) -> Router {
     let file = |kind: &'static str, text: &'static str| get(([(CONTENT_TYPE, kind)], text));
     Router::new()
         .route("/", get(status))
@@ -65,11 +52,7 @@ pub(super) fn routes(
             file("text/javascript", include_str!("status.js")),
         )
         .with_state(Arc::new(Status {
-            host,
-            is_demo,
-            monitor,
-            before_scrape,
-            clock,
+            sources,
             queries,
             drawing: Lane::new(1, "too many status pages are being drawn"),
         }))
@@ -80,8 +63,7 @@ async fn status(
     choice: Result<Query<Choice>, QueryRejection>,
     request: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
-    let choice =
-        choice.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?;
+    let choice = choice?;
     let wanted = choice.range.as_deref().unwrap_or(RANGES[0].name);
     let range = RANGES.iter().find(|range| range.name == wanted);
     let range = range.ok_or_else(|| {
@@ -93,8 +75,9 @@ async fn status(
     })?;
     let (own, chosen) = (status.clone(), choice.gpu);
     let look = move || {
-        (own.before_scrape)();
-        Ok(Present::of(&own.monitor, own.clock.now(), chosen))
+        let sources = &own.sources;
+        (sources.before_scrape)();
+        Ok(Present::of(&sources.monitor, sources.clock.now(), chosen))
     };
     let present = Arc::new(status.drawing.run(look).await?);
     if let (Some(index), []) = (chosen, &*present.cards) {
@@ -112,8 +95,8 @@ async fn status(
     let own = status.clone();
     let draw = move || {
         let page = Page {
-            host: &own.host,
-            is_demo: own.is_demo,
+            host: &own.sources.host,
+            is_demo: own.sources.is_demo,
             range,
             present: &present,
             past: past.as_ref().map_err(|problem| &*problem.1),

@@ -3,14 +3,15 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::time::Instant;
 
 use gpuvitals::apps::{GpuField, Group, limits};
+use gpuvitals::web::limits::COMMIT_TIME;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{only_window, refusal};
 use crate::support::daemon::{Daemon, client, status_and_body};
-use crate::support::eventually;
 
 const TRANSFERS: &str = "gpu_app_transfers_total";
 
@@ -99,12 +100,11 @@ fn a_restart_counts_nothing_twice_on_the_page_or_in_the_history() {
 #[test]
 fn what_a_scrape_has_shown_is_not_counted_again_after_a_kill() {
     let mut daemon = Daemon::start(&[]);
-    daemon.push(copies(1, 100));
-    assert_eq!(transfers(&daemon), Some(100.0));
-    let history = gpuvitals::history::Reader::open(&daemon.data_dir()).unwrap();
-    eventually("the run is stored", || {
-        history.run("train", "r", 0).unwrap()
-    });
+    // The second scrape comes hard on the heels of a commit.
+    for (sequence, count) in [(0, 60), (1, 100)] {
+        daemon.push(copies(sequence, count));
+        assert_eq!(transfers(&daemon), Some(count as f64));
+    }
     daemon.end(Signal::KILL);
 
     daemon.start_again();
@@ -113,6 +113,18 @@ fn what_a_scrape_has_shown_is_not_counted_again_after_a_kill() {
     assert_eq!(transfers(&daemon), Some(30.0));
     daemon.stop();
     assert!(!daemon.run_dir().join("push.sock").exists());
+}
+
+#[test]
+fn a_history_that_cannot_commit_delays_a_scrape_only_briefly() {
+    let daemon = Daemon::start(&[]);
+    daemon.push(copies(1, 100));
+    let other = rusqlite::Connection::open(daemon.data_dir().join("history.db")).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    daemon.push(copies(2, 130));
+    let start = Instant::now();
+    assert_eq!(transfers(&daemon), Some(130.0));
+    assert!((COMMIT_TIME..COMMIT_TIME * 5).contains(&start.elapsed()));
 }
 
 #[test]
