@@ -4,11 +4,14 @@
 //! claim lasts until it is removed or the host reboots. Both sides publish their own claim before
 //! they look for others, so a job and a benchmark never both miss each other.
 
+use std::convert::Infallible;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +19,8 @@ use crate::model::Uuid;
 
 const MOST_CLAIMS: usize = 10_000;
 const LARGEST_CLAIM_BYTES: u64 = 64 << 10;
+/// Any user can change the folder, as often as they like.
+const BETWEEN_CHANGES: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -194,6 +199,25 @@ impl Claims {
     pub fn all(&self) -> Result<Vec<Claim>, ClaimError> {
         self.list().into_iter().collect()
     }
+
+    /// Calls `changed` at once, and whenever a claim may have begun or ended. It misses a folder
+    /// that is made later, so it only lets a reader look less often.
+    pub fn watch(&self, changed: impl Fn()) -> io::Result<Infallible> {
+        let mut events = File::from(inotify::init(CreateFlags::CLOEXEC)?);
+        // A killed process leaves its file, and only closes it.
+        let kinds = WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::CLOSE_WRITE;
+        loop {
+            for folder in &self.folders {
+                let _ = inotify::add_watch(&events, folder, kinds);
+            }
+            changed();
+            std::thread::sleep(BETWEEN_CHANGES);
+            match events.read(&mut [0; 4096]) {
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+                _ => {}
+            }
+        }
+    }
 }
 
 /// Like /tmp: anybody adds files, and removes only their own.
@@ -293,6 +317,25 @@ mod tests {
         assert_eq!(claims.all().unwrap().len(), 1);
         held.lock.unlock().unwrap();
         assert_eq!(claims.all().unwrap(), []);
+    }
+
+    #[test]
+    fn a_watcher_hears_of_a_claims_start_and_end_and_not_of_reads() {
+        let (_dir, claims) = claims();
+        claims.prepare().unwrap();
+        let ((sender, counts), theirs) = (std::sync::mpsc::channel(), claims.clone());
+        std::thread::spawn(move || theirs.watch(|| _ = sender.send(theirs.list().len())));
+        let hears = |count| {
+            let mut heard =
+                std::iter::from_fn(|| counts.recv_timeout(Duration::from_secs(60)).ok());
+            heard.any(|heard| heard == count)
+        };
+        assert!(hears(0));
+        let held = claims.publish(Holder::Process, vec![]).unwrap();
+        assert!(hears(1));
+        assert!(counts.recv_timeout(BETWEEN_CHANGES * 3).is_err());
+        drop(held);
+        assert!(hears(0));
     }
 
     #[test]

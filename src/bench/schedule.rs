@@ -26,6 +26,12 @@ impl Timing {
     /// For `every`.
     pub const NEVER: Duration = Duration::MAX;
 
+    /// How often to ask whether a run can start: seldom, but often beside the waits for one.
+    pub fn pause(self) -> Duration {
+        let least = self.interval.min(Duration::from_secs(1));
+        (self.idle_for.min(self.every) / 4).clamp(least, Duration::from_secs(5))
+    }
+
     /// What was seen longer ago than this is unknown.
     pub fn stale_after(self) -> Duration {
         (3 * self.interval).max(Duration::from_secs(10))

@@ -30,17 +30,27 @@ pub struct Scheduler {
     states: HashMap<Uuid, State>,
     ledger: Ledger,
     running: Option<Appointment>,
+    /// As of the last frames.
+    pool: Vec<Sample>,
 }
 
 struct State {
     schedule: Schedule,
     free_bytes: Option<(Duration, f64)>,
+    /// Reserved or held, at the last look.
+    is_taken: bool,
     /// Since its last frame.
     changed: bool,
 }
 
 fn jitter() -> f64 {
     RandomState::new().hash_one(()) as f64 / u64::MAX as f64
+}
+
+fn first_schedule(timing: Timing, ledger: &Ledger, gpu: &Uuid, now: Moment) -> Schedule {
+    let last = ledger.latest(gpu).map(|(_, result)| result.finished).max();
+    let age = last.and_then(|last| now.wall.since(last));
+    Schedule::new(timing, now.monotonic, age, jitter())
 }
 
 impl Scheduler {
@@ -51,6 +61,7 @@ impl Scheduler {
             states: HashMap::new(),
             ledger: Ledger::default(),
             running: None,
+            pool: Vec::new(),
         }
     }
 
@@ -95,24 +106,24 @@ impl Scheduler {
     }
 
     fn take_stock(&mut self, gpus: &[Gpu], now: Moment) {
-        for gpu in gpus {
-            let last = self
-                .ledger
-                .latest(&gpu.uuid)
-                .map(|(_, result)| result.finished)
-                .max();
-            let age = last.and_then(|last| now.wall.since(last));
-            let state = self
-                .states
-                .entry(gpu.uuid.clone())
-                .or_insert_with(|| State {
-                    schedule: Schedule::new(self.timing, now.monotonic, age, jitter()),
-                    free_bytes: None,
-                    changed: true,
-                });
+        for Gpu { uuid, .. } in gpus {
+            let state = self.states.entry(uuid.clone()).or_insert_with(|| State {
+                schedule: first_schedule(self.timing, &self.ledger, uuid, now),
+                free_bytes: None,
+                is_taken: false,
+                changed: true,
+            });
             state.changed = true;
         }
         self.gpus = gpus.to_vec();
+    }
+
+    /// Takes the results from before the start, which say when each GPU is due.
+    pub fn resume(&mut self, results: Vec<BenchResult>, now: Moment) {
+        self.learn(results);
+        for (gpu, state) in &mut self.states {
+            state.schedule = first_schedule(self.timing, &self.ledger, gpu, now);
+        }
     }
 
     /// Takes results of the daemon's own runs, or those that the history holds.
@@ -141,12 +152,12 @@ impl Scheduler {
                 .any(|claim| claim.reserves(gpu))
         };
         let is_held = |gpu: &Uuid| held.unwrap_or_default().contains(gpu);
-        for (_, state) in self
-            .states
-            .iter_mut()
-            .filter(|(gpu, _)| reserved(gpu) || is_held(gpu))
-        {
-            state.schedule.observe_reservation(now);
+        for (gpu, state) in &mut self.states {
+            // It may have been taken until just now.
+            let was_taken = std::mem::replace(&mut state.is_taken, reserved(gpu) || is_held(gpu));
+            if was_taken || state.is_taken {
+                state.schedule.observe_reservation(now);
+            }
         }
         if self.running.is_some()
             || !self
@@ -215,7 +226,7 @@ impl Scheduler {
         }
     }
 
-    /// The pool's frame, and that of each GPU whose metrics have changed.
+    /// The frames of the pool and of each GPU, where they have changed since the last call.
     pub fn frames(&mut self, at: Moment, claims: Option<&[Claim]>) -> Vec<Frame> {
         let frame = |gpu, samples| Frame {
             source: Source::Bench,
@@ -238,11 +249,12 @@ impl Scheduler {
                 GpuPool::memory_budget(self.gpus.iter().map(free_bytes)),
             ),
         ]);
-        let mut frames = vec![frame(
-            None,
-            pool.map(|(metric, value)| Sample::new(metric, value))
-                .collect(),
-        )];
+        let pool = Vec::from_iter(pool.map(|(metric, value)| Sample::new(metric, value)));
+        let mut frames = Vec::new();
+        if pool != self.pool {
+            self.pool.clone_from(&pool);
+            frames.push(frame(None, pool));
+        }
         for Gpu { uuid, .. } in &self.gpus {
             let Some(state) = self.states.get_mut(uuid).filter(|state| state.changed) else {
                 continue;

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use super::workloads::Workloads;
 use crate::apps::{Apps, Push};
@@ -15,9 +14,6 @@ use crate::bench::{
 };
 use crate::history::Reader;
 use crate::model::{BenchResult, Clock, Gpu, Record, Sink, Verdict};
-
-/// How often to look for results that `gpuvitals bench` has stored.
-const READ_EVERY: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -57,18 +53,11 @@ impl Benchmarks {
             workloads,
             clock,
         });
-        if let Err(error) = options.claims.prepare() {
-            tracing::warn!("{error}");
-        }
-        // The first inventory must find the stored results, which say when each GPU is due.
-        let mut stored = Stored::default();
-        shared
-            .scheduler()
-            .learn(stored.news(&options.settings.data_dir));
         let own = shared.clone();
         let thread = thread::Builder::new()
             .name("benchmarks".into())
-            .spawn(move || own.schedule(&options, stored))?;
+            .spawn(move || own.schedule(&options))?;
+        shared.workloads.wake_for_claims(thread.thread().clone());
         Ok(Self {
             shared,
             thread: Some(thread),
@@ -82,6 +71,23 @@ impl Benchmarks {
             shared.scheduler().observe(&record, || shared.clock.now());
             (shared.sink)(record);
         })
+    }
+
+    /// What brings the monitor's series of workloads, benchmarks and the pool up to date. Only a
+    /// scrape needs them, so nothing else makes them.
+    pub fn before_scrape(&self) -> impl Fn() + Send + Sync + use<> {
+        let shared = self.shared.clone();
+        move || {
+            shared.workloads.before_scrape();
+            let claims = shared.workloads.claims();
+            // The lock keeps the frames of two scrapes in order.
+            let mut scheduler = shared.scheduler();
+            let frames = scheduler.frames(shared.clock.now(), claims.as_deref());
+            frames
+                .into_iter()
+                .map(Record::Frame)
+                .for_each(&*shared.sink);
+        }
     }
 
     /// Gives the demo's GPUs their results.
@@ -109,34 +115,29 @@ impl Shared {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn schedule(&self, options: &Options, mut stored: Stored) {
+    fn schedule(&self, options: &Options) {
         let examiner = Mutex::new(Examiner::new(
             options.settings.clone(),
             options.claims.clone(),
         ));
-        let mut last_read = self.clock.now();
+        let (mut stored, data_dir) = (Stored::default(), &options.settings.data_dir);
+        let earlier = stored.news(data_dir);
+        self.scheduler().resume(earlier, self.clock.now());
         thread::scope(|scope| {
             while !self.shutdown.load(Relaxed) {
-                let now = self.clock.now();
-                if now.since(last_read) >= READ_EVERY {
-                    last_read = now;
-                    let results = stored.news(&options.settings.data_dir);
-                    self.scheduler().learn(results);
-                }
+                // `gpuvitals bench` stores results too.
+                let results = stored.news(data_dir);
+                self.scheduler().learn(results);
                 // A stuck run keeps its claim until it is reaped, and that keeps others from starting.
                 if let Ok(mut idle) = examiner.try_lock() {
                     idle.is_stuck();
                 }
-                // The workloads read the claims too, and report what is wrong with them.
-                let (claims, held) = (options.claims.all(), self.workloads.held());
-                let mut scheduler = self.scheduler();
-                let appointment =
-                    scheduler.next(now.monotonic, claims.as_deref().ok(), held.as_deref());
-                let frames = scheduler.frames(now, claims.as_deref().ok());
-                drop(scheduler);
-                frames
-                    .into_iter()
-                    .for_each(|frame| (self.sink)(Record::Frame(frame)));
+                // These may be a moment old. An examination reads the claims afresh.
+                let (claims, held) = (self.workloads.claims(), self.workloads.held());
+                let now = self.clock.now().monotonic;
+                let appointment = self
+                    .scheduler()
+                    .next(now, claims.as_deref(), held.as_deref());
                 if let Some(appointment) = appointment {
                     let (examiner, waiting) = (&examiner, thread::current());
                     scope.spawn(move || {
@@ -147,7 +148,7 @@ impl Shared {
                         waiting.unpark();
                     });
                 }
-                thread::park_timeout(options.timing.interval.min(Duration::from_secs(1)));
+                thread::park_timeout(options.timing.pause());
             }
         });
     }

@@ -110,7 +110,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         &options,
         &dispatcher,
         &apps,
-        workloads.clone(),
+        benchmarks.before_scrape(),
         &clock,
     )?;
     let socket = serve_pushes(push_listener, options.push_token, run_dir, &apps)?;
@@ -153,7 +153,7 @@ fn serve_scrapes(
     options: &Options,
     dispatcher: &Arc<Dispatcher>,
     apps: &Arc<Apps>,
-    workloads: Workloads,
+    refresh: impl Fn() + Send + Sync + 'static,
     clock: &Arc<dyn Clock>,
 ) -> anyhow::Result<()> {
     let (for_scrapes, for_queries, apps) = (dispatcher.clone(), dispatcher.clone(), apps.clone());
@@ -165,7 +165,7 @@ fn serve_scrapes(
         clock: clock.clone(),
         data_dir: options.data_dir.clone(),
         before_scrape: Arc::new(move || {
-            workloads.before_scrape();
+            refresh();
             for_scrapes.before_scrape(&apps);
         }),
         before_query: Arc::new(move || for_queries.before_query()),

@@ -2,11 +2,11 @@
 //! the tracker the probe's records.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use crate::bench::{Claims, Holder};
+use crate::bench::{Claim, Claims, Holder};
 use crate::model::{Clock, Sink, Uuid, Workload, WorkloadKind};
 use crate::probe;
 use crate::workloads::{
@@ -23,7 +23,7 @@ pub struct Options {
     pub demo: bool,
 }
 
-/// Its threads end when the last handle is dropped. Nobody waits for them: a source may hang.
+/// Its threads stop reading when the last handle is dropped. Nobody waits for them: a source may hang.
 #[derive(Clone)]
 pub struct Workloads {
     shared: Arc<Shared>,
@@ -32,6 +32,9 @@ pub struct Workloads {
 
 struct Shared {
     tracker: Mutex<Tracker>,
+    /// As last read.
+    claims: Mutex<Arc<[Claim]>>,
+    follower: OnceLock<Thread>,
     sink: Sink,
     clock: Arc<dyn Clock>,
 }
@@ -51,6 +54,8 @@ impl Workloads {
         origins.extend(dir.as_ref().map(|_| Origin::JobMapping));
         let shared = Arc::new(Shared {
             tracker: Mutex::new(Tracker::new(options.limits, options.interval, &origins)),
+            claims: Mutex::default(),
+            follower: OnceLock::new(),
             sink,
             clock,
         });
@@ -65,6 +70,12 @@ impl Workloads {
             })?;
         }
         let mut processes = Processes::new(probe::proc_dir(), options.sources.container_log_dir);
+        let claims = options.claims.clone();
+        if let Err(error) = claims.prepare() {
+            tracing::warn!("{error}");
+        }
+        // A new process and a change to the claims each wake this thread, so it may sleep for long.
+        let pause = if options.demo { pause } else { pause * 5 };
         let lookups = shared.repeat("workloads", pause, move |shared| {
             let (pids, now) = (shared.tracker().pids(), shared.clock.now());
             let owners = if options.demo {
@@ -76,10 +87,26 @@ impl Workloads {
                 processes.owners(&pids, now.monotonic)
             };
             // A benchmark has its claim before its process, so the claims are read last.
-            let (jobs, benchmarked) = reservations(&options.claims);
-            shared.hear(Origin::Reservations, jobs);
+            let (jobs, claims) = reservations(&options.claims);
+            let benchmarks = claims.iter().filter(|claim| claim.is_benchmark());
+            let benchmarked = Vec::from_iter(benchmarks.flat_map(|claim| claim.gpus.clone()));
             shared.tracker().name(owners, &benchmarked, now);
+            let is_news = **shared.claims() != claims;
+            *shared.claims() = claims.into();
+            shared.hear(Origin::Reservations, jobs);
+            if is_news && let Some(follower) = shared.follower.get() {
+                follower.unpark();
+            }
         })?;
+        let reader = lookups.clone();
+        thread::Builder::new()
+            .name("claims".into())
+            .spawn(move || {
+                let Err(error) = claims.watch(|| reader.unpark());
+                tracing::info!(
+                    "reservations may show up to {pause:?} late, since inotify fails: {error}"
+                );
+            })?;
         Ok(Self { shared, lookups })
     }
 
@@ -114,11 +141,27 @@ impl Workloads {
     pub fn held(&self) -> Option<Vec<Uuid>> {
         self.shared.tracker().held(self.shared.clock.now())
     }
+
+    /// The claims in force; `None` while they cannot all be read.
+    pub fn claims(&self) -> Option<Arc<[Claim]>> {
+        let now = self.shared.clock.now();
+        let is_known = self.shared.tracker().is_up(Origin::Reservations, now);
+        is_known.then(|| self.shared.claims().clone())
+    }
+
+    /// Has `thread` unparked whenever [`Self::claims`] changes. Only the first call counts.
+    pub fn wake_for_claims(&self, thread: Thread) {
+        self.shared.follower.get_or_init(|| thread);
+    }
 }
 
 impl Shared {
     fn tracker(&self) -> MutexGuard<'_, Tracker> {
         self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn claims(&self) -> MutexGuard<'_, Arc<[Claim]>> {
+        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn repeat(
@@ -149,20 +192,24 @@ impl Shared {
     }
 }
 
-/// The jobs of `gpuvitals reserve --job`, and the GPUs that are being benchmarked.
-pub fn reservations(claims: &Claims) -> (Listing, Vec<Uuid>) {
-    let (mut holds, mut benchmarked, mut problem) = (Vec::new(), Vec::new(), None);
+/// The jobs of `gpuvitals reserve --job`, and all the claims that could be read.
+pub fn reservations(claims: &Claims) -> (Listing, Vec<Claim>) {
+    let (mut known, mut problem) = (Vec::new(), None);
     for claim in claims.list() {
-        match claim.map(|claim| (claim.holder, claim.gpus)) {
-            Ok((Holder::Job { id, .. }, gpus)) => holds.extend(gpus.iter().map(|gpu| Hold {
-                workload: Workload::new(WorkloadKind::Job, &id),
-                device: Device::Uuid(gpu.to_string(), None),
-            })),
-            Ok((Holder::Benchmark, gpus)) => benchmarked.extend(gpus),
-            Ok((Holder::Process, _)) => {}
+        match claim {
+            Ok(claim) => known.push(claim),
             Err(error) => problem = Some(error.to_string()),
         }
     }
+    let mut holds = Vec::new();
+    for claim in &known {
+        if let Holder::Job { id, .. } = &claim.holder {
+            holds.extend(claim.gpus.iter().map(|gpu| Hold {
+                workload: Workload::new(WorkloadKind::Job, id),
+                device: Device::Uuid(gpu.to_string(), None),
+            }));
+        }
+    }
     let holds = Some(holds);
-    (Listing { holds, problem }, benchmarked)
+    (Listing { holds, problem }, known)
 }

@@ -108,6 +108,11 @@ impl Reader {
     /// the next call. Start from 0. Of results measured under like conditions, only those that
     /// verdicts need are given: the first 10 healthy ones and the newest 10.
     pub fn benchmark_results(&self, after: i64) -> Result<(Vec<BenchResult>, i64)> {
+        // The daemon keeps asking, and the windows below take time to set up even for no rows.
+        let any = "SELECT 1 FROM benchmark_log WHERE id > ?";
+        if !self.db.prepare_cached(any)?.exists([after])? {
+            return Ok((Vec::new(), after));
+        }
         let mut select = self.db.prepare_cached(
             "SELECT * FROM benchmark_log WHERE id IN (
                SELECT id FROM (

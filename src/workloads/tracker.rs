@@ -32,6 +32,8 @@ pub struct Tracker {
     unknown: Owner,
     gpus: Vec<State>,
     first_review: Option<Moment>,
+    /// Whether each source was up, as last given out.
+    reviewed: Vec<(Origin, bool)>,
 }
 
 #[derive(Default)]
@@ -56,7 +58,9 @@ struct State {
     gpu: Gpu,
     mig: MigDevices,
     processes: Option<(Moment, Vec<Process>)>,
-    benchmarked: Option<Moment>,
+    /// Whether one of our benchmarks has claimed it, and when the last one's claim was seen to end.
+    is_claimed: bool,
+    released: Option<Moment>,
     read: Option<Moment>,
     meter: Meter,
     attributed_joules: f64,
@@ -76,6 +80,7 @@ impl Tracker {
             unknown: Owner::unknown(),
             gpus: Vec::new(),
             first_review: None,
+            reviewed: Vec::new(),
         }
     }
 
@@ -105,9 +110,10 @@ impl Tracker {
     pub fn name(&mut self, owners: Owners, benchmarked: &[Uuid], now: Moment) {
         self.owners = owners;
         for state in &mut self.gpus {
-            if benchmarked.contains(&state.gpu.uuid) {
-                state.benchmarked = Some(now);
+            if state.is_claimed {
+                state.released = Some(now);
             }
+            state.is_claimed = benchmarked.contains(&state.gpu.uuid);
         }
     }
 
@@ -118,6 +124,11 @@ impl Tracker {
         };
         let mut processes = occupancy.processes.iter().flatten();
         processes.any(|process| !self.owners.contains_key(&process.pid))
+    }
+
+    /// Whether a source was lately read in full.
+    pub fn is_up(&self, origin: Origin, now: Moment) -> bool {
+        (self.sources.get(&origin)).is_some_and(|heard| heard.is_up(now))
     }
 
     /// The GPUs that are held; `None` while that cannot be known.
@@ -167,16 +178,21 @@ impl Tracker {
         frames.map(Record::Frame).collect()
     }
 
-    /// Gives the state of the sources, and follows the holders of GPUs that give no readings. Call
-    /// it about once a second.
+    /// Gives the state of the sources if it has changed, and follows the holders of GPUs that give
+    /// no readings. Call it about once a second.
     pub fn review(&mut self, now: Moment) -> Vec<Record> {
         let is_early = now.since(*self.first_review.get_or_insert(now)) < FRESH_FOR;
         let tried = (self.sources.iter()).filter(|(_, heard)| heard.last.is_some() || !is_early);
-        let up = tried.map(|(origin, heard)| {
-            let labels = vec![origin.label().into()];
-            Sample::labelled(&workloads::SOURCE_UP, labels, heard.is_up(now).into())
-        });
-        let mut records = vec![Record::Frame(frame(None, now, up.collect()))];
+        let up = tried.map(|(&origin, heard)| (origin, heard.is_up(now)));
+        let mut records = Vec::new();
+        if up.clone().ne(self.reviewed.iter().copied()) {
+            self.reviewed = up.collect();
+            let samples = self.reviewed.iter().map(|&(origin, is_up)| {
+                let labels = vec![origin.label().into()];
+                Sample::labelled(&workloads::SOURCE_UP, labels, is_up.into())
+            });
+            records.push(Record::Frame(frame(None, now, samples.collect())));
+        }
         for position in 0..self.gpus.len() {
             if now.since(*self.gpus[position].read.get_or_insert(now)) >= self.patience {
                 records.extend(self.account(position, &frame(None, now, Vec::new())));
@@ -195,7 +211,8 @@ impl Tracker {
                     gpu: gpu.clone(),
                     mig: Vec::new(),
                     processes: None,
-                    benchmarked: None,
+                    is_claimed: false,
+                    released: None,
                     read: None,
                     meter: Meter::default(),
                     attributed_joules: 0.0,
@@ -230,10 +247,8 @@ impl Tracker {
         // In a container, NVML may leave out the processes of others.
         let is_whole =
             list.is_some() && named.len() == listed.len() && (is_hosts || !listed.is_empty());
-        if state
-            .benchmarked
-            .is_some_and(|at| now.since(at) < AFTER_BENCHMARK)
-        {
+        let is_recent = |at| now.since(at) < AFTER_BENCHMARK;
+        if state.is_claimed || state.released.is_some_and(is_recent) {
             let count = named.len();
             named.retain(|(_, owner)| {
                 !(owner.is_benchmark || count == 1 && owner.workload.kind == WorkloadKind::Unknown)
