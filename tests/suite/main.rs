@@ -3,6 +3,7 @@
 mod bench;
 mod clients;
 mod history;
+mod layers;
 mod probe;
 mod serve;
 mod ship;
