@@ -50,17 +50,17 @@ fn a_jobs_gpus_are_reserved_from_prolog_to_epilog_and_then_examined() {
 }
 
 #[test]
-fn a_slow_or_wrong_gpu_drains_the_node_unless_benchmarks_are_off() {
-    for card in [
-        Card {
-            speed: 0.3,
-            ..SOUND
-        },
-        faulty("corrupt"),
-    ] {
+fn a_wrong_gpu_drains_the_node_and_a_slow_one_only_if_asked() {
+    let slow = Card {
+        speed: 0.3,
+        ..SOUND
+    };
+    for (card, code) in [(slow, 0), (faulty("corrupt"), 1)] {
         let host = Host::new(&[card]);
         let mut epilog = hook(&host, "epilog", "0");
-        assert_ends(&mut epilog, 1, "job 4711: one of GPUs 0 is slow or wrong");
+        let said = "job 4711: one of GPUs 0 is slow or wrong";
+        assert_ends(&mut epilog, code, said);
+        assert_ends(epilog.env("GPUVITALS_EPILOG_DRAIN", "slow|wrong"), 1, said);
         output(epilog.env("GPUVITALS_EPILOG_BENCHMARKS", ""));
     }
 }
