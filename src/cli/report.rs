@@ -1,6 +1,6 @@
 //! `gpuvitals report`: what each workload and each application run did.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -113,24 +113,10 @@ fn list_runs(
     period: &Period,
 ) -> anyhow::Result<Vec<Run>> {
     let now = SystemClock.now().wall;
-    let stored = reader.runs(Timestamp(i64::MIN))?;
-    let allows = |filter: &Option<String>, name| filter.as_ref().is_none_or(|only| only == name);
-    let mut by_name = BTreeMap::<_, Vec<&AppRun>>::new();
-    for rank in &stored {
-        if allows(&args.app, &rank.app) && allows(&args.run, &rank.run) {
-            by_name
-                .entry((&rank.app, &rank.run))
-                .or_default()
-                .push(rank);
-        }
-    }
-    let is_within = |rank: &&AppRun| {
-        let on_gpu = period.gpus.is_none() || rank.gpu.as_ref().is_some_and(|gpu| period.has(gpu));
-        on_gpu && rank.last_seen > period.start && rank.first_seen <= period.end
-    };
-    let chosen = by_name.values().filter(|ranks| ranks.iter().any(is_within));
-    let runs = chosen.map(|ranks| Run::of(ranks, now, args.top, log, period));
-    let mut runs = runs.collect::<anyhow::Result<Vec<Run>>>()?;
+    let (names, mut runs) = ([args.app.as_deref(), args.run.as_deref()], Vec::new());
+    reader.visit_runs(period, names, |ranks| {
+        Run::of(ranks, now, args.top, log, period).map(|run| runs.push(run))
+    })?;
     runs.sort_by(|a, b| a.first_seen.total_cmp(&b.first_seen));
     Ok(runs)
 }
@@ -141,13 +127,13 @@ fn silence(rank: &AppRun, now: Timestamp) -> Duration {
 
 impl Run {
     fn of(
-        ranks: &[&AppRun],
+        ranks: &[AppRun],
         now: Timestamp,
         top: usize,
         log: &UsageLog,
         period: &Period,
     ) -> anyhow::Result<Self> {
-        let AppRun { app, run, .. } = ranks[0];
+        let AppRun { app, run, .. } = &ranks[0];
         let pushes = ranks
             .iter()
             .map(|rank| Push::from_json(rank.statistics.as_bytes()));
@@ -156,6 +142,7 @@ impl Run {
         })?;
         let mut summary = Summary::of(&pushes);
         summary.instructions.truncate(top);
+        summary.instructions.shrink_to_fit();
         let first_seen = ranks
             .iter()
             .map(|rank| rank.first_seen)

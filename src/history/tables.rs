@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::{Error, Reader, Result, database, series};
+use super::{Error, Period, Reader, Result, database, series};
 use crate::model::{AppRun, BenchResult, Event, Gpu, Timestamp, Verdict, catalogue};
 
 pub fn add_benchmark_results(dir: &Path, gpus: &[Gpu], results: &[BenchResult]) -> Result<()> {
@@ -95,6 +95,39 @@ impl Reader {
         )?;
         let runs = select.query_map([since.0], read_run)?;
         Ok(runs.collect::<Result<_, _>>()?)
+    }
+
+    /// Gives `visit` all the ranks of each run that has one within the period, a run at a time.
+    /// `names` are the only application and the only run to look at, if any.
+    pub fn visit_runs<E: From<Error>>(
+        &self,
+        period: &Period,
+        names: [Option<&str>; 2],
+        mut visit: impl FnMut(&[AppRun]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let select = self.db.prepare(
+            "SELECT * FROM run_log WHERE (app, run) IN (
+               SELECT app, run FROM run_log WHERE last_seen_ms > ?1 AND first_seen_ms <= ?2
+                 AND app = coalesce(?3, app) AND run = coalesce(?4, run)
+                 AND (?5 IS NULL OR uuid IN (SELECT value FROM json_each(?5))))
+             ORDER BY app, run, rank",
+        );
+        let mut select = select.map_err(Error::from)?;
+        let gpus = (period.gpus.as_ref()).map(|gpus| serde_json::json!(gpus).to_string());
+        let within = (period.start.0, period.end.0, names[0], names[1], gpus);
+        let mut ranks: Vec<AppRun> = Vec::new();
+        for rank in select.query_map(within, read_run).map_err(Error::from)? {
+            let rank = rank.map_err(Error::from)?;
+            if (ranks.last()).is_some_and(|last| (&last.app, &last.run) != (&rank.app, &rank.run)) {
+                visit(&std::mem::take(&mut ranks))?;
+            }
+            ranks.push(rank);
+        }
+        if ranks.is_empty() {
+            Ok(())
+        } else {
+            visit(&ranks)
+        }
     }
 
     pub fn run(&self, app: &str, run: &str, rank: u32) -> Result<Option<AppRun>> {

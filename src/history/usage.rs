@@ -170,6 +170,10 @@ impl Reader {
 impl UsageLog<'_> {
     /// By workload, and then by GPU. A row that the period cuts counts in proportion.
     pub fn within(&self, period: &Period) -> Result<Vec<Used>> {
+        // Most runs name no GPU, and a report asks for each of them.
+        if period.gpus.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(Vec::new());
+        }
         let mut select = self.db.prepare_cached(
             "SELECT placements.*, workload_log.*, gpu_index FROM workload_log
              CROSS JOIN placements ON placements.id = placement_id LEFT JOIN gpus USING (uuid)

@@ -193,6 +193,37 @@ fn a_report_keeps_to_its_period_its_gpus_and_its_workload() {
 }
 
 #[test]
+fn a_run_is_listed_whole_if_one_of_its_ranks_is_in_the_period_and_on_the_gpus() {
+    let (host, gpus) = (an_hour(), gpus());
+    let rank = |run: &str, rank: u32, seconds| AppRun {
+        app: "other".into(),
+        run: run.into(),
+        rank,
+        sequence: 1,
+        gpu: Some(gpus[rank as usize].uuid.clone()),
+        first_seen: at(seconds),
+        last_seen: at(seconds + 10),
+        ended: true,
+        statistics: json!({"app": "other", "run": run, "sequence": 1}).to_string(),
+    };
+    let ranks = [rank("a", 0, 0), rank("b", 2, 50), rank("a", 1, 100)];
+    gpuvitals::history::add_runs(&host.path("data"), &ranks).unwrap();
+    for (flags, expected) in [
+        ("--app other".into(), "a:2 b:1"),
+        ("--run b".into(), "b:1"),
+        ("--gpu 0".into(), "a:2 r:1"),
+        (format!("--start {}", T0 + 60), "a:2 r:1"),
+        (format!("--start {} --gpu 0", T0 + 60), "r:1"),
+        (format!("--end {}", T0 + 49), "a:2"),
+    ] {
+        let json = report(&host, &flags);
+        let runs = json["runs"].as_array().unwrap().iter();
+        let runs = runs.map(|run| format!("{}:{}", run["run"].as_str().unwrap(), run["ranks"]));
+        assert_eq!(Vec::from_iter(runs).join(" "), expected, "{flags}");
+    }
+}
+
+#[test]
 fn a_jobs_figures_go_on_after_a_crash_and_a_restart() {
     let host = Nvml::new(1);
     host.set(0, "energy", "1000 J");
