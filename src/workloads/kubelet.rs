@@ -17,6 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const LARGEST_REPLY_BYTES: usize = 64 << 20;
 /// Before a message come a flag for compression and the length.
 const PREFIX_BYTES: usize = 5;
+/// It names a whole GPU `gpu-<minor>`.
 const DRA_DRIVER: &str = "gpu.nvidia.com";
 
 // The fields that we use of k8s.io/kubelet/pkg/apis/podresources/v1/api.proto. `Bytes` stands for
@@ -154,7 +155,13 @@ fn holders(mut reply: Bytes) -> anyhow::Result<Listing> {
             let claims = container.dynamic_resources.iter();
             let claimed = claims.flat_map(|claim| &claim.claim_resources);
             for device in claimed.filter(|device| device.driver_name == DRA_DRIVER) {
-                unplaced(&device.device_name);
+                let name = &device.device_name;
+                match name.strip_prefix("gpu-").map(str::parse) {
+                    Some(Ok(minor)) => devices.push(Device::Minor(minor, None)),
+                    // Neither can meet a benchmark, and the name does not give a MIG instance's id.
+                    Some(_) if name.contains("-mig-") || name.contains("-vfio-") => {}
+                    _ => unplaced(name),
+                }
             }
             if devices.is_empty() {
                 continue;

@@ -22,8 +22,8 @@ const BENCHMARK_RUN: &[u8] = b"gpuvitals\0bench-run\0";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub workload: Arc<Workload>,
-    /// False if it may be a holder under another name: an unknown process, a pod known only by its
-    /// UID, or a job whose cgroup does not give its number.
+    /// False if it may be a holder under another name: a process that cannot be looked up, a pod
+    /// known only by its UID, or a job whose cgroup does not give its number.
     pub is_named: bool,
     /// The kernel's short name of the program.
     pub program: String,
@@ -135,7 +135,8 @@ impl Processes {
         };
         let text = read("cgroup")?;
         let text = String::from_utf8_lossy(&text);
-        let mut owner = cgroup::parse(&text).map_or_else(Owner::unknown, |found| {
+        let in_none = || Owner::new(Owner::unknown().workload, true);
+        let mut owner = cgroup::parse(&text).map_or_else(in_none, |found| {
             let by_name = |name| Workload::new(found.kind, name);
             match (found.kind, found.container.and_then(pod)) {
                 (_, Some(pod)) => Owner::new(pod, true),

@@ -45,21 +45,23 @@ fn overlap(a: Option<u32>, b: Option<u32>) -> bool {
 }
 
 /// Whether a process on a device with one holder is that holder's.
-fn belongs(owner: &Owner, holder: &Workload) -> bool {
+fn belongs(owner: &Owner, holder: &Workload, jobs_have_cgroups: bool) -> bool {
     use WorkloadKind::*;
     match owner.workload.kind {
-        Unknown => true,
+        Unknown if !owner.is_named => true,
         kind @ (Pod | Job) => !owner.is_named && kind == holder.kind,
         // Schedulers other than Slurm run their jobs in units and containers.
-        _ => holder.kind == Job,
+        _ => holder.kind == Job && !jobs_have_cgroups,
     }
 }
 
 impl<'a> Parties<'a> {
-    /// `holds` is sorted, and has each hold once.
+    /// `holds` is sorted, and has each hold once. `jobs_have_cgroups` says that a job's processes
+    /// are traced to it on this host, so that it need not be given others.
     pub fn gather(
         holds: &'a [(Arc<Workload>, Option<u32>)],
         processes: impl Iterator<Item = (&'a Process, &'a Owner)>,
+        jobs_have_cgroups: bool,
     ) -> Self {
         let mut parties = Self::default();
         for (workload, instance) in holds {
@@ -71,8 +73,10 @@ impl<'a> Parties<'a> {
             let sole = holders
                 .next()
                 .filter(|first| holders.all(|other| other == *first));
-            let holder = sole.filter(|holder| belongs(owner, holder));
-            parties.in_doubt |= holder.is_none() && !owner.is_named;
+            let holder = sole.filter(|holder| belongs(owner, holder, jobs_have_cgroups));
+            // A job can start a container outside its own cgroup.
+            let may_belong = sole.is_some_and(|holder| belongs(owner, holder, false));
+            parties.in_doubt |= holder.is_none() && (may_belong || !owner.is_named);
             let party = parties.party(holder.unwrap_or(&owner.workload));
             party.processes.push((process, owner));
         }

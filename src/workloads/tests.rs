@@ -225,6 +225,7 @@ fn a_sole_holder_takes_the_processes_that_cannot_be_anothers() {
         (pod("a"), nameless(Pod), "a=10"),
         (pod("a"), named(pod("x")), "a=0 x=10"),
         (pod("a"), container(), "a=0 x=10"),
+        (pod("a"), named(Owner::unknown().workload), "a=0 unknown=10"),
         (job(), container(), "a=10"),
         (job(), nameless(Job), "a=10"),
         (job(), named(Workload::new(Job, "x")), "a=0 x=10"),
@@ -235,6 +236,22 @@ fn a_sole_holder_takes_the_processes_that_cannot_be_anothers() {
         host.run(1);
         assert_eq!(host.show(&metrics::MEMORY_USED), memory, "{owner:?}");
     }
+}
+
+#[test]
+fn where_jobs_have_cgroups_a_job_is_not_charged_for_a_service_on_its_gpu() {
+    let mut host = Host::new(64);
+    host.hold(Workload::new(Job, "a"), "GPU-0");
+    host.start(named(Workload::new(Docker, "x")), Some(60));
+    host.start(named(Workload::new(Job, "a")), Some(20));
+    host.run(1);
+    assert_eq!(host.show(&metrics::ENERGY), "a=25 x=75");
+    // The container may still be the job's, so the job is not called idle either.
+    host.processes.pop();
+    host.run(1);
+    assert_eq!(host.show(&metrics::MEMORY_USED), "x=10");
+    assert_eq!(host.show(&metrics::ENERGY), "a=25 x=175");
+    assert_eq!(host.used["a"].idle_seconds, Some(0.0));
 }
 
 #[test]

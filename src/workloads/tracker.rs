@@ -30,6 +30,8 @@ pub struct Tracker {
     sources: BTreeMap<Origin, Heard>,
     owners: Owners,
     unknown: Owner,
+    /// Some process has been traced to a job.
+    jobs_have_cgroups: bool,
     gpus: Vec<State>,
     first_review: Option<Moment>,
     /// Whether each source was up, as last given out.
@@ -78,6 +80,7 @@ impl Tracker {
             sources: (origins.iter().map(|&origin| (origin, Heard::default()))).collect(),
             owners: Owners::new(),
             unknown: Owner::unknown(),
+            jobs_have_cgroups: false,
             gpus: Vec::new(),
             first_review: None,
             reviewed: Vec::new(),
@@ -108,6 +111,8 @@ impl Tracker {
 
     /// `benchmarked` are the GPUs that one of our benchmarks has claimed.
     pub fn name(&mut self, owners: Owners, benchmarked: &[Uuid], now: Moment) {
+        self.jobs_have_cgroups |=
+            (owners.values()).any(|owner| owner.workload.kind == WorkloadKind::Job);
         self.owners = owners;
         for state in &mut self.gpus {
             if state.is_claimed {
@@ -261,7 +266,7 @@ impl Tracker {
             }
         }
 
-        let mut parties = Parties::gather(&holds, named.into_iter());
+        let mut parties = Parties::gather(&holds, named.into_iter(), self.jobs_have_cgroups);
         parties.in_doubt |= !is_whole;
         state.attributed_joules += parties.split(&tick);
         let gpu = &state.gpu.uuid;

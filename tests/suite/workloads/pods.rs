@@ -109,6 +109,29 @@ fn pods_on_one_gpu_split_its_energy_by_what_their_processes_ran() {
 }
 
 #[test]
+fn a_pod_is_not_charged_for_a_process_that_is_seen_to_be_outside_it() {
+    let host = Nvml::new(1);
+    share_pids(&host);
+    start(&host, 0, 10, "0::/\n");
+    let kubelet = Kubelet::start(&host.path("socket"), vec![pod("a", GPU, &[&host.uuid(0)])]);
+    let daemon = watch(&host, &[&kubelet.flag()]);
+    let page = await_workloads(&daemon, &["0 pod a", "0 unknown unknown"]);
+    assert_eq!(page.value(MEMORY, &[("kind", "unknown")]), Some(10.0 * MIB));
+    assert_eq!(page.value(MEMORY, &[("kind", "pod")]), Some(0.0));
+}
+
+#[test]
+fn a_claimed_gpu_is_held_by_its_minor_number_and_no_claim_stops_the_benchmarks() {
+    let host = Nvml::new(4);
+    let claims = ["gpu-0", "gpu-1-mig-9-0-4", "gpu-vfio-2"];
+    let pods = claims.map(|device| claimant("gpu.nvidia.com", device));
+    let kubelet = Kubelet::start(&host.path("socket"), pods.into());
+    let daemon = watch(&host, &[&kubelet.flag()]);
+    daemon.await_value(SOURCE_UP, KUBELET, Some(1.0));
+    await_workloads(&daemon, &["3 pod claimant"]);
+}
+
+#[test]
 fn a_reply_above_four_mebibytes_is_read() {
     let host = Nvml::new(1);
     let id = "x".repeat(250);
@@ -153,8 +176,8 @@ fn a_missing_refusing_or_silent_kubelet_costs_no_reading_and_shows_in_a_metric_a
             "too many calls",
         ),
         (
-            Answer::Pods([pods.clone(), vec![claimant("gpu.nvidia.com", "gpu-3")]].concat()),
-            "gpu-3",
+            Answer::Pods([pods.clone(), vec![claimant("gpu.nvidia.com", "card-3")]].concat()),
+            "card-3",
         ),
         (Answer::Silence, "has not answered"),
     ] {
