@@ -7,6 +7,7 @@ mod layers;
 mod probe;
 mod serve;
 mod ship;
+mod soak;
 mod support;
 mod tune;
 mod web;
