@@ -165,10 +165,10 @@ async fn guard(State(client): State<Arc<Client>>, request: Request, next: Next) 
 }
 
 /// Takes up a change once the files have stood still from one look to the next, because a
-/// certificate and its key are not written in one step.
+/// certificate and its key are not written in one step. It ends with its [`Access`].
 fn follow(path: PathBuf, mut files: Files, settings: watch::Sender<Arc<Settings>>) {
     let mut changed = None;
-    loop {
+    while settings.sender_count() > 1 {
         std::thread::sleep(READ_EVERY);
         let now = Some(files.again()).filter(|now| *now != files);
         if now.is_none() || now != changed {

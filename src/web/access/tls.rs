@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::{default_provider, kx_group};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, IpAddr, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
@@ -52,6 +53,8 @@ enum Version {
 #[derive(Deserialize)]
 enum Curve {
     X25519,
+    #[serde(rename = "X25519MLKEM768")]
+    Hybrid,
     #[serde(rename = "CurveP256")]
     P256,
     #[serde(rename = "CurveP384")]
@@ -110,7 +113,7 @@ impl Section {
         let versions = versions.filter_map(|(name, own)| range.contains(&name).then_some(own));
         let mut config = ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&versions.collect::<Vec<_>>())
-            .map_err(|_| anyhow!("min_version, max_version and cipher_suites leave nothing to speak; loosen one"))?
+            .map_err(|_| anyhow!("min_version, max_version, cipher_suites and curve_preferences leave nothing to speak; loosen one"))?
             .with_client_cert_verifier(self.verifier(authorities, provider)?)
             .with_single_cert(certificates("cert", &chain)?, key)
             .map_err(|error| match error {
@@ -118,7 +121,7 @@ impl Section {
                     anyhow!("the key is not that of the first certificate; check key_file and cert_file")
                 }
                 error => anyhow!(
-                    "the certificate or its key is not usable ({error}); use X.509 version 3 with RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519"
+                    "the certificate or its key is not usable ({error}); use X.509 version 3 with RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519"
                 ),
             })?;
         config.ignore_client_order = self.prefer_server_cipher_suites.unwrap_or(true);
@@ -144,14 +147,13 @@ impl Section {
     }
 
     fn provider(&self) -> anyhow::Result<CryptoProvider> {
-        // ring has no post-quantum key exchange. The provider that has is a far larger C library.
-        #[allow(deprecated)]
-        let mut provider = ring::default_provider();
+        let mut provider = default_provider();
         if !self.curve_preferences.is_empty() {
             let groups = self.curve_preferences.iter().map(|curve| match curve {
-                Curve::X25519 => ring::kx_group::X25519,
-                Curve::P256 => ring::kx_group::SECP256R1,
-                Curve::P384 => ring::kx_group::SECP384R1,
+                Curve::X25519 => kx_group::X25519,
+                Curve::Hybrid => kx_group::X25519MLKEM768,
+                Curve::P256 => kx_group::SECP256R1,
+                Curve::P384 => kx_group::SECP384R1,
             });
             provider.kx_groups = groups.collect();
         }

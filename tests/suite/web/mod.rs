@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, SanType};
-use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::default_provider as provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -101,11 +101,6 @@ impl Site {
             .unwrap()
             .into()
     }
-}
-
-#[allow(deprecated)]
-fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 fn plain(daemon: &Daemon) -> TcpStream {

@@ -121,7 +121,11 @@ fn versions_suites_and_curves_are_those_of_the_file() {
             stream.conn.negotiated_key_exchange_group().unwrap().name(),
         )
     };
-    assert_eq!(agreed("").0, ProtocolVersion::TLSv1_3);
+    let (version, _, group) = agreed("");
+    assert_eq!(
+        (version, group),
+        (ProtocolVersion::TLSv1_3, NamedGroup::X25519MLKEM768)
+    );
     assert_eq!(
         agreed("  max_version: TLS12\n  curve_preferences: [CurveP384]\n"),
         (
