@@ -1,5 +1,6 @@
 //! What a process holds, and whether that stays flat.
 
+use std::ffi::c_int;
 use std::fs;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +24,23 @@ impl Footprint {
             descriptors: fs::read_dir(format!("/proc/{id}/fd")).ok()?.count(),
             threads: field("Threads:")?,
         })
+    }
+
+    /// This process's, with the bytes that are allocated in place of those that are resident.
+    /// That leaves out the allocator's own holes, and so shows a far smaller leak.
+    #[expect(unsafe_code)]
+    pub fn of_own_heap() -> Self {
+        #[repr(C)]
+        struct Mallinfo([c_int; 10]);
+        // SAFETY: glibc's function takes nothing, and returns ten ints.
+        unsafe extern "C" {
+            safe fn mallinfo() -> Mallinfo;
+        }
+        let Mallinfo([_, _, _, _, mapped, _, _, in_arenas, _, _]) = mallinfo();
+        Self {
+            kibibytes: (mapped + in_arenas) as usize / 1024,
+            ..Self::of(std::process::id()).unwrap()
+        }
     }
 
     /// A burst of work raises the peaks of a trace, but only a leak raises its floor.
@@ -68,9 +86,11 @@ fn a_leak_of_each_kind_is_seen_and_a_burst_is_not_taken_for_one() {
         let bursts = trace(|n| (n % 2 == 0).then(|| Vec::from_iter((0..n).map(|_| open()))));
         assert!(is_flat("bursts", &bursts, slack));
         let memory = trace(|_| vec![1_u8; 256 << 10].leak());
+        let heap = (0..20).map(|_| (vec![1_u8; 256 << 10].leak(), Footprint::of_own_heap()).1);
+        let heap = heap.collect();
         let descriptors = trace(|_| std::mem::forget(open()));
         let threads = trace(|_| std::thread::spawn(std::thread::park));
-        for leak in [memory, descriptors, threads] {
+        for leak in [memory, heap, descriptors, threads] {
             assert!(!is_flat("a leak", &leak, slack));
         }
     });

@@ -1,9 +1,8 @@
 //! The real binary at ten readings a second, with all its users and a failing driver at once.
 //!
-//! `SOAK_TIME=2h` sets the length, and `SOAK_BINARY` names another build, such as the release's.
+//! `SOAK_TIME=2h` sets the length, and `TEST_BINARY` names another build, such as the release's.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -14,7 +13,7 @@ use gpuvitals::model::parse_duration;
 use super::driver::{AILING_GPU, GPUS, GRAVE, IDLE_GPU, MILD, READINGS, Steps};
 use super::footprint::{Footprint, is_flat};
 use super::users::{self, APP, IMPORTED_ROWS, Scraper, TRANSFERS, TRANSFERS_A_PUSH};
-use super::{each_sample, log_bytes, select};
+use super::{each_sample, log_bytes, retarget, select};
 use crate::support::cuda::{Host, SOUND};
 use crate::support::daemon::Daemon;
 use crate::support::{eventually, gpuvitals};
@@ -25,8 +24,9 @@ const DAEMON_SLACK: Footprint = Footprint {
     descriptors: 6,
     threads: 3,
 };
+/// The stand-in reads its values again on any thread, until each thread's arena has held them.
 const PROBE_SLACK: Footprint = Footprint {
-    kibibytes: 256,
+    kibibytes: 1024,
     descriptors: 0,
     threads: 0,
 };
@@ -45,28 +45,14 @@ fn by_hand_twenty_minutes_of_everything_at_once() {
     soak("20m");
 }
 
-/// The same command, with the binary under test.
-fn retarget(command: &Command) -> Command {
-    let program = env::var_os("SOAK_BINARY");
-    let mut other = Command::new(program.as_deref().unwrap_or(command.get_program()));
-    for (name, value) in command.get_envs() {
-        match value {
-            Some(value) => other.env(name, value),
-            None => other.env_remove(name),
-        };
-    }
-    other.args(command.get_args());
-    other
-}
-
 /// The time that all share. One who fails ends it for the others.
-struct Session {
+struct Period {
     start: Instant,
     length: Duration,
     is_over: AtomicBool,
 }
 
-impl Session {
+impl Period {
     /// Takes turns until the time is up, and counts them.
     fn every(&self, milliseconds: u64, mut turn: impl FnMut(usize)) -> usize {
         struct End<'a>(&'a AtomicBool);
@@ -178,14 +164,14 @@ fn soak(length: &str) {
     };
     all_are_read();
 
-    let session = &Session {
+    let period = &Period {
         start: Instant::now(),
         length: parse_duration(&length).unwrap(),
         is_over: AtomicBool::new(false),
     };
     let fail = |turn: usize| {
         // The second half is left to one probe, so that it has time to leak.
-        let is_grave = turn.is_multiple_of(2) && session.start.elapsed() < session.length / 2;
+        let is_grave = turn.is_multiple_of(2) && period.start.elapsed() < period.length / 2;
         let fault = if is_grave {
             GRAVE[turn / 2 % 4]
         } else {
@@ -196,17 +182,25 @@ fn soak(length: &str) {
         fault.end(nvml, daemon);
         all_are_read();
     };
-    let [scrapes, pushes, queries, imports, reads, jobs, faults, _, _] = thread::scope(|scope| {
+    let mut imports = 0;
+    // An import empties the log. In the middle third, the daemon has to keep it small by itself.
+    let import = |_| {
+        if !(period.length / 3..period.length * 2 / 3).contains(&period.start.elapsed()) {
+            users::import(guest(), imports);
+            imports += 1;
+        }
+    };
+    let [scrapes, pushes, queries, _, reads, jobs, faults, _, _] = thread::scope(|scope| {
         let turns = [
-            scope.spawn(|| session.every(100, |_| scraper.scrape(daemon))),
-            scope.spawn(|| session.every(40, |turn| users::push(daemon, turn))),
-            scope.spawn(|| session.every(1000, |turn| users::query(daemon, turn))),
-            scope.spawn(|| session.every(5000, |turn| users::import(guest(), turn))),
-            scope.spawn(|| session.every(5000, |turn| users::read(guest(), turn))),
-            scope.spawn(|| session.every(1000, |turn| users::submit(nvml, turn))),
-            scope.spawn(|| session.every(4000, fail)),
-            scope.spawn(|| session.every(200, |_| steps.take(nvml))),
-            scope.spawn(|| session.every(250, |_| traces.look(daemon, host))),
+            scope.spawn(|| period.every(100, |_| scraper.scrape(daemon))),
+            scope.spawn(|| period.every(40, |turn| users::push(daemon, turn))),
+            scope.spawn(|| period.every(1000, |turn| users::query(daemon, turn))),
+            scope.spawn(|| period.every(5000, import)),
+            scope.spawn(|| period.every(5000, |turn| users::read(guest(), turn))),
+            scope.spawn(|| period.every(1000, |turn| users::submit(nvml, turn))),
+            scope.spawn(|| period.every(4000, fail)),
+            scope.spawn(|| period.every(200, |_| steps.take(nvml))),
+            scope.spawn(|| period.every(250, |_| traces.look(daemon, host))),
         ];
         turns.map(|thread| thread.join().unwrap())
     });
@@ -231,9 +225,10 @@ fn soak(length: &str) {
     assert_eq!(
         select(
             &data,
-            &format!("SELECT max(gpu = {IDLE_GPU}) * min(gpu = {IDLE_GPU}) FROM benchmarks")
+            &format!("SELECT count(*) FROM benchmarks WHERE gpu = {IDLE_GPU}")
         ),
-        1.0
+        results,
+        "a busy GPU was benchmarked"
     );
     assert!(select(&data, "SELECT count(DISTINCT workload) FROM workloads") > 1.0);
 
@@ -280,6 +275,7 @@ fn soak(length: &str) {
         if reading.metric == "gpu_power_watts" {
             let given = (0..imports * IMPORTED_ROWS).map(|row| (100 + row % IMPORTED_ROWS) as f64);
             assert!(given.eq(imported), "the imported samples differ");
+            assert!(!scraper.shown.is_empty());
             for &(gpu, time, bits) in &scraper.shown {
                 let samples = &stored[gpu as usize];
                 let place = samples.binary_search_by_key(&time, |sample| sample.0);

@@ -1,7 +1,7 @@
 //! Long runs, in which nothing may pile up and nothing may be stored wrongly.
 
 mod driver;
-mod footprint;
+pub mod footprint;
 mod live;
 mod month;
 mod users;
@@ -16,7 +16,7 @@ const ALONE: &str = "TEST_RUNS_ALONE";
 
 /// Runs the calling test again in a process of its own, whose memory, descriptors and threads are
 /// then that test's.
-pub fn alone(test: impl FnOnce()) {
+fn alone(test: impl FnOnce()) {
     if env::var_os(ALONE).is_some() {
         return test();
     }
@@ -27,6 +27,24 @@ pub fn alone(test: impl FnOnce()) {
     eprint!("{}", String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "{}", output.status);
     assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"));
+}
+
+/// The same command, with the build that `TEST_BINARY` names, such as the release's.
+pub fn retarget(command: &Command) -> Command {
+    let program = env::var_os("TEST_BINARY");
+    let mut other = Command::new(program.as_deref().unwrap_or(command.get_program()));
+    other.args(command.get_args());
+    with_environment(other, command)
+}
+
+pub fn with_environment(mut command: Command, of: &Command) -> Command {
+    for (name, value) in of.get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command
 }
 
 /// Hands `each` the raw samples of a metric, series after series.

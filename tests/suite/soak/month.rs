@@ -36,13 +36,13 @@ const RETENTION: Retention = Retention {
 static READINGS: [&Metric; 5] = [&UTILIZATION, &MEMORY_USED, &TEMPERATURE, &POWER, &ENERGY];
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes half a minute"]
 fn a_month_of_a_reading_a_minute_leaks_nothing_and_stores_what_was_given() {
     alone(|| month(60));
 }
 
 #[test]
-#[ignore = "takes minutes with --release, and far longer without"]
+#[ignore = "takes 20 minutes"]
 fn by_hand_a_month_of_a_reading_a_second() {
     alone(|| month(1));
 }
@@ -289,7 +289,8 @@ fn moment(second: i64) -> Moment {
 fn month(interval: i64) {
     let dir = tempfile::tempdir().unwrap();
     let mut host = Host::new(dir.path(), Duration::from_secs(interval as u64));
-    let (mut trace, mut most_log, mut most_series) = (Vec::with_capacity(720), 0, [0; 2]);
+    let [mut resident, mut heap] = [(); 2].map(|()| Vec::with_capacity(30 * 24));
+    let (mut most_log, mut most_series) = (0, [0; 2]);
     for second in (interval..=30 * DAY).step_by(interval as usize) {
         if second % 60 == 0 {
             host.push();
@@ -304,7 +305,8 @@ fn month(interval: i64) {
             most_log = most_log.max(log_bytes(&host.sinks.dir));
         }
         if second % HOUR == 0 {
-            trace.push(Footprint::of(std::process::id()).unwrap());
+            resident.push(Footprint::of(std::process::id()).unwrap());
+            heap.push(Footprint::of_own_heap());
             let half = &mut most_series[usize::from(second > 15 * DAY)];
             *half = Page::parse(host.scrape()).series.len().max(*half);
         }
@@ -315,11 +317,15 @@ fn month(interval: i64) {
         "{} pushes, {} benchmark results, at most {most_log} bytes of log, at most {most_series:?} series in each half",
         host.pushes, host.results
     );
-    let slack = Footprint {
-        kibibytes: 512,
+    let slack = |kibibytes| Footprint {
+        kibibytes,
         ..Footprint::default()
     };
-    assert!(is_flat("the month", &trace, slack), "something piles up");
+    let flat = [
+        is_flat("resident", &resident, slack(2048)),
+        is_flat("allocated", &heap, slack(128)),
+    ];
+    assert_eq!(flat, [true; 2], "something piles up");
     assert!(most_log <= 4 << 20, "the log piles up");
     assert!(
         most_series[1] <= most_series[0] + GPUS as usize,
