@@ -63,6 +63,8 @@ CREATE INDEX imported_chunks ON chunks (gpu_id, hour) WHERE is_imported;
 
 CREATE TABLE chunk_blocks (
   id INTEGER PRIMARY KEY REFERENCES chunks ON DELETE CASCADE,
+  -- The sums of each minute, for the columns that are slow to unpack.
+  minutes BLOB NOT NULL,
   block BLOB NOT NULL
 ) STRICT;
 
@@ -89,6 +91,9 @@ CREATE TABLE summaries (
   position INTEGER NOT NULL,
   length INTEGER NOT NULL,
   checksum INTEGER NOT NULL,
+  -- Where its sums lie in chunk_blocks.minutes. Without any, both are 0.
+  minutes_position INTEGER NOT NULL,
+  minutes_length INTEGER NOT NULL,
   PRIMARY KEY (series_id, hour, chunk_id)
 ) STRICT, WITHOUT ROWID;
 

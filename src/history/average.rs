@@ -1,14 +1,16 @@
-//! Averages over windows. Summaries answer where they can, and samples are read where a window's
-//! edge cuts a chunk.
+//! Averages over windows. The sums of hours or minutes answer where they can, and samples are read
+//! where a window's edge cuts a minute.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::block::Column;
-use super::chunk::Summary;
-use super::reader::{Finder, Part};
+use super::chunk::{Shelf, Summary};
+use super::minutes::MINUTE_MS;
+use super::reader::{Finder, Part, Samples};
 use super::series::Series;
 use super::weights::Sums;
 use super::{Error, Query, Reader, Result};
@@ -139,6 +141,7 @@ impl Reader {
             warning: None,
         };
         let (mut room, mut expired_until) = (WINDOW_LIMIT, None);
+        let (mut shelf, mut column) = (Shelf::new(db), Column::default());
         for (series, parts) in found {
             let grid = Grid::new(range, step, stored);
             let mut tally = Tally {
@@ -149,11 +152,10 @@ impl Reader {
                     }
                     _ => Vec::new(),
                 },
-                windows: BTreeMap::new(),
-                column: Column::default(),
+                windows: Vec::new(),
             };
             for part in &parts {
-                if !tally.add(db, part)? {
+                if tally.add(part, &mut shelf, &mut column)?.is_none() {
                     expired_until = expired_until.max(Some(part.summary.last_ms));
                 }
                 if tally.windows.len() > room {
@@ -203,8 +205,8 @@ fn benchmark_times(db: &Connection, series: &Series, grid: Grid) -> Result<Vec<(
 struct Tally {
     grid: Grid,
     excluded: Vec<(i64, i64)>,
-    windows: BTreeMap<(i64, i64), Sums>,
-    column: Column,
+    /// In order of time.
+    windows: Vec<((i64, i64), Sums)>,
 }
 
 impl Tally {
@@ -225,31 +227,60 @@ impl Tally {
         }
     }
 
-    /// False if the part's samples were needed and have expired.
-    fn add(&mut self, db: &Connection, part: &Part) -> Result<bool> {
+    fn count(&mut self, window: Option<(i64, i64)>, sums: Sums) {
+        let Some(window) = window else { return };
+        if self.windows.last().is_none_or(|(last, _)| *last < window) {
+            return self.windows.push((window, sums));
+        }
+        match self.windows.binary_search_by_key(&window, |known| known.0) {
+            Ok(place) => self.windows[place].1.add(sums),
+            // The clock was set back.
+            Err(place) => self.windows.insert(place, (window, sums)),
+        }
+    }
+
+    fn keeps_minutes_whole(&self, summary: &Summary) -> bool {
+        let edges = successors(Some(self.place(summary.first_ms).1), |&edge| {
+            Some(self.place(edge.saturating_add(1)).1)
+        });
+        let mut inner = edges.take_while(|&edge| edge < summary.last_ms);
+        inner.all(|edge| edge % MINUTE_MS == 0)
+    }
+
+    /// `None` if the part's samples were needed and have expired.
+    fn add(&mut self, part: &Part, shelf: &mut Shelf, column: &mut Column) -> Result<Option<()>> {
         let Summary { weights, sums, .. } = part.summary;
-        let (window, until) = self.place(part.summary.first_ms);
+        let (mut window, mut until) = self.place(part.summary.first_ms);
         if part.summary.last_ms <= until {
-            if let Some(window) = window {
-                self.windows.entry(window).or_default().add(sums);
-            }
-            return Ok(true);
+            self.count(window, sums);
+            return Ok(Some(()));
         }
-        self.column.clear();
-        if !part.read(db, &mut self.column)? {
-            return Ok(false);
+        if let Samples::Sealed(sealed) = &part.samples
+            && sealed.has_minutes()
+            && self.keeps_minutes_whole(&part.summary)
+        {
+            return shelf.minutes(sealed, |end, sums| {
+                let time = end.min(part.summary.last_ms);
+                if time > until {
+                    (window, until) = self.place(time);
+                }
+                self.count(window, sums);
+            });
         }
+        column.clear();
+        let Some(scale) = part.read(shelf, column)? else {
+            return Ok(None);
+        };
         let mut from = 0;
-        while let Some(&time) = self.column.times.get(from) {
+        while let Some(&time) = column.times.get(from) {
             let (window, until) = self.place(time);
-            let later = &self.column.times[from + 1..];
+            let later = &column.times[from + 1..];
             let to = from + 1 + later.partition_point(|&time| time <= until);
-            if let Some(window) = window {
-                let sums = weights.sum(&self.column, from..to);
-                self.windows.entry(window).or_default().add(sums);
+            if window.is_some() {
+                self.count(window, weights.sum(column, scale, from..to));
             }
             from = to;
         }
-        Ok(true)
+        Ok(Some(()))
     }
 }

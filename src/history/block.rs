@@ -1,13 +1,20 @@
 //! A block packs columns of several series, which share their times where they can. Rows of the
 //! head and sealed chunks are both blocks.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
-use super::codec::{Effort, Input, put_bytes, put_integers, put_signed, put_values, put_varint};
+use super::codec::{
+    Effort, Input, put_bytes, put_integers, put_signed, put_values, put_varint, unscale,
+};
 use super::{Error, HOUR_MS, Result};
 
 /// Starts a column that does not have the block's times. No list of values starts so.
 const OWN_TIMES: u8 = 0x80;
+/// Starts a column that ends in bytes of an earlier one, as free memory does after used memory.
+const SHARED_END: u8 = 0x81;
+const LEAST_SHARED_BYTES: usize = 24;
 
 /// Samples of one series. In a block their times rise and lie within one hour.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,6 +69,8 @@ pub struct Packer {
     last_series: i64,
     /// The times of the first column, and their encoding.
     shared: (Vec<i64>, Vec<u8>),
+    /// Where the first column with each ending lies.
+    endings: HashMap<[u8; LEAST_SHARED_BYTES], Range<usize>>,
 }
 
 impl Packer {
@@ -71,6 +80,7 @@ impl Packer {
             bytes: Vec::new(),
             last_series: 0,
             shared: Default::default(),
+            endings: HashMap::new(),
         }
     }
 
@@ -91,48 +101,93 @@ impl Packer {
             put_times(&mut column);
         }
         put_values(&mut column, values, self.effort);
+        let checksum = Packed::new(&self.shared.1, &column).checksum();
+        let ending = column.last_chunk().copied();
+        if let Some(earlier) = ending.and_then(|ending| self.endings.get(&ending)) {
+            let pairs = self.bytes[earlier.clone()]
+                .iter()
+                .rev()
+                .zip(column.iter().rev());
+            let length = pairs.take_while(|(a, b)| a == b).count();
+            let mut reference = vec![SHARED_END];
+            put_varint(&mut reference, (earlier.end - length) as u64);
+            put_varint(&mut reference, length as u64);
+            column = [&reference, &column[..column.len() - length]].concat();
+        }
         put_signed(&mut self.bytes, series - self.last_series);
         self.last_series = series;
         put_bytes(&mut self.bytes, &column);
+        let position = self.bytes.len() - column.len();
+        if let Some(ending) = ending {
+            let here = position..self.bytes.len();
+            self.endings.entry(ending).or_insert(here);
+        }
         Place {
-            position: (self.bytes.len() - column.len()) as u32,
+            position: position as u32,
             length: column.len() as u32,
-            checksum: Packed::new(&self.shared.1, &column).checksum(),
+            checksum,
         }
     }
 
-    pub fn finish(mut self) -> Vec<u8> {
-        let checksum = crc32fast::hash(&self.bytes);
-        self.bytes.extend(checksum.to_le_bytes());
-        self.bytes
+    pub fn finish(self) -> Vec<u8> {
+        with_checksum(self.bytes)
     }
+}
+
+/// A stored column's own bytes, and where in its block the rest of it lies.
+pub fn split_shared(stored: &[u8]) -> Option<(&[u8], Range<usize>)> {
+    let [SHARED_END, rest @ ..] = stored else {
+        return Some((stored, 0..0));
+    };
+    let mut input = Input(rest);
+    let (position, length) = (input.varint()? as usize, input.varint()? as usize);
+    Some((input.0, position..position.checked_add(length)?))
 }
 
 /// A column, still encoded.
 #[derive(Clone, Copy)]
 pub struct Packed<'a> {
     shared_times: &'a [u8],
-    column: &'a [u8],
+    own: &'a [u8],
+    shared_end: &'a [u8],
 }
 
 impl<'a> Packed<'a> {
-    pub fn new(shared_times: &'a [u8], column: &'a [u8]) -> Self {
+    pub fn new(shared_times: &'a [u8], own: &'a [u8]) -> Self {
         Self {
             shared_times,
-            column,
+            own,
+            shared_end: &[],
         }
+    }
+
+    pub fn ending_in(self, shared_end: &'a [u8]) -> Self {
+        Self { shared_end, ..self }
     }
 
     pub fn checksum(self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
-        hasher.update(self.shared_times);
-        hasher.update(self.column);
+        for bytes in [self.shared_times, self.own, self.shared_end] {
+            hasher.update(bytes);
+        }
         hasher.finalize()
     }
 
     pub fn append_to(self, out: &mut Column) -> Result<()> {
+        let start = out.values.len();
+        let scale = self.append_scaled_to(out)?;
+        unscale(&mut out.values[start..], scale);
+        Ok(())
+    }
+
+    /// Appends the values times a power of ten, which it gives.
+    pub fn append_scaled_to(self, out: &mut Column) -> Result<f64> {
+        let whole = match self.shared_end {
+            [] => Cow::Borrowed(self.own),
+            end => Cow::Owned([self.own, end].concat()),
+        };
         let mut decode = || {
-            let (mut column, mut shared) = (Input(self.column), Input(self.shared_times));
+            let (mut column, mut shared) = (Input(&whole), Input(self.shared_times));
             let times = match column.0 {
                 [OWN_TIMES, rest @ ..] => {
                     column = Input(rest);
@@ -144,9 +199,23 @@ impl<'a> Packed<'a> {
                 .varint()
                 .filter(|count| (1..=HOUR_MS as u64).contains(count))?;
             times.integers(count as usize, &mut out.times, |time| time)?;
-            column.values(count as usize, &mut out.values)
+            column.scaled_values(count as usize, &mut out.values)
         };
         decode().ok_or_else(damaged)
+    }
+}
+
+pub fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
+    let checksum = crc32fast::hash(&bytes);
+    bytes.extend(checksum.to_le_bytes());
+    bytes
+}
+
+/// What `with_checksum` was given.
+pub fn checked(bytes: &[u8]) -> Result<&[u8]> {
+    match bytes.split_last_chunk() {
+        Some((body, sum)) if crc32fast::hash(body) == u32::from_le_bytes(*sum) => Ok(body),
+        _ => Err(damaged()),
     }
 }
 
@@ -159,12 +228,8 @@ pub struct Block(Vec<u8>);
 
 impl Block {
     pub fn check(bytes: Vec<u8>) -> Result<Self> {
-        match bytes.split_last_chunk() {
-            Some((body, sum)) if crc32fast::hash(body) == u32::from_le_bytes(*sum) => {
-                Ok(Self(bytes))
-            }
-            _ => Err(damaged()),
-        }
+        checked(&bytes)?;
+        Ok(Self(bytes))
     }
 
     pub fn columns(&self) -> impl Iterator<Item = (i64, Packed<'_>)> {
@@ -172,7 +237,9 @@ impl Block {
         let (shared_times, mut series) = (input.bytes(), 0_i64);
         std::iter::from_fn(move || {
             series = series.wrapping_add(input.signed()?);
-            Some((series, Packed::new(shared_times?, input.bytes()?)))
+            let (own, end) = split_shared(input.bytes()?)?;
+            let packed = Packed::new(shared_times?, own).ending_in(self.0.get(end)?);
+            Some((series, packed))
         })
     }
 }

@@ -1,9 +1,6 @@
 //! Lossless codecs for lists of integers and of values. docs/history.md gives the bytes.
 
-use std::io::Write;
-
-use flate2::write::DeflateEncoder;
-use flate2::{Compression, Decompress, FlushDecompress};
+use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use pco::standalone::{simple_compress, simple_decompress_into};
 use pco::{ChunkConfig, DeltaSpec, ModeSpec};
 
@@ -60,7 +57,10 @@ pub fn put_integers(out: &mut Vec<u8>, list: &[i64], effort: Effort) {
     }
     let unit = common_unit(list);
     let reduced: Vec<i64> = match unit {
-        1 => list.iter().map(|value| value.wrapping_sub(first)).collect(),
+        -1 | 1 => {
+            let reduce = |value: &i64| value.wrapping_sub(first).wrapping_mul(unit);
+            list.iter().map(reduce).collect()
+        }
         _ => {
             let reduce = |value: &i64| value.wrapping_sub(first) / unit;
             list.iter().map(reduce).collect()
@@ -83,7 +83,8 @@ fn deltas(list: &[i64]) -> impl Iterator<Item = i64> {
 }
 
 /// The greatest common divisor of the distances from the first: clocks move in steps of 15 MHz,
-/// and memory in pages.
+/// and memory in pages. It has the sign of the first move, so that used and free memory reduce to
+/// the same list.
 fn common_unit(list: &[i64]) -> i64 {
     let mut unit = 0;
     for pair in list.windows(2).filter(|pair| pair[0] != pair[1]) {
@@ -96,13 +97,15 @@ fn common_unit(list: &[i64]) -> i64 {
             break;
         }
     }
-    i64::try_from(unit).unwrap_or(1)
+    let first_move = deltas(list).find(|&delta| delta != 0);
+    i64::try_from(unit).unwrap_or(1) * first_move.map_or(1, i64::signum)
 }
 
 /// The smallest of three tries. Deflate wins where stretches repeat, and pco on noise.
 fn compress(list: &[i64]) -> Option<(u8, Vec<u8>)> {
-    let plain = deflate(list.iter().copied())?;
-    let differences = deflate([0].into_iter().chain(deltas(list)))?;
+    let mut deflater = Compressor::new(CompressionLvl::default());
+    let plain = deflate(&mut deflater, list.iter().copied())?;
+    let differences = deflate(&mut deflater, [0].into_iter().chain(deltas(list)))?;
     let drifts = differences.len() * 9 < plain.len() * 10;
     let config = ChunkConfig::default()
         .with_mode_spec(ModeSpec::Classic)
@@ -117,31 +120,80 @@ fn compress(list: &[i64]) -> Option<(u8, Vec<u8>)> {
     tries.into_iter().min_by_key(|(_, bytes)| bytes.len())
 }
 
-fn deflate(list: impl Iterator<Item = i64>) -> Option<Vec<u8>> {
-    let mut varints = Vec::new();
+fn deflate(deflater: &mut Compressor, list: impl Iterator<Item = i64>) -> Option<Vec<u8>> {
+    let (mut varints, mut out) = (Vec::new(), Vec::new());
     list.for_each(|value| put_signed(&mut varints, value));
-    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(&varints).ok()?;
-    encoder.finish().ok()
+    put_varint(&mut out, varints.len() as u64);
+    let start = out.len();
+    out.resize(start + deflater.deflate_compress_bound(varints.len()), 0);
+    let length = deflater
+        .deflate_compress(&varints, &mut out[start..])
+        .ok()?;
+    out.truncate(start + length);
+    Some(out)
 }
 
 /// Appends values, bit for bit. Readings are short decimals, which compress best as integers.
 pub fn put_values(out: &mut Vec<u8>, values: &[f64], effort: Effort) {
+    let (digits, integers) = as_decimals(values).unwrap_or_else(|| {
+        let bits = values.iter().map(|value| value.to_bits() as i64);
+        (BITS, bits.collect())
+    });
+    let start = out.len();
+    put_integers(out, &integers, effort);
+    out[start] |= digits << CODEC_BITS;
+}
+
+/// The least power of ten that makes all the values whole.
+pub fn decimal_scale(values: &[f64]) -> Option<f64> {
+    as_decimals(values).map(|(digits, _)| SCALES[usize::from(digits)])
+}
+
+fn as_decimals(values: &[f64]) -> Option<(u8, Vec<i64>)> {
     let mut integers = Vec::with_capacity(values.len());
-    let scale = SCALES.iter().position(|&scale| {
+    let digits = SCALES.iter().position(|&scale| {
         integers.clear();
         values.iter().all(|&value| {
             let integer = (value * scale + 0.5_f64.copysign(value)) as i64;
             integers.push(integer);
             (integer as f64 / scale).to_bits() == value.to_bits()
         })
-    });
-    if scale.is_none() {
-        integers = values.iter().map(|value| value.to_bits() as i64).collect();
+    })?;
+    Some((digits as u8, integers))
+}
+
+fn unzigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -((value & 1) as i64)
+}
+
+/// The `count` varints that fill `bytes`. Their lengths alternate at random, so this has no branch
+/// on them: going backwards, a byte either starts a number or extends it.
+fn split_varints(bytes: &[u8], count: usize) -> Option<Vec<u64>> {
+    let (mut list, mut place, mut value) = (vec![0; count], count, 0_u64);
+    for &byte in bytes.iter().rev() {
+        let extends = (byte as i8 >> 7) as u64;
+        place = place.wrapping_sub(1).wrapping_sub(extends as usize);
+        value = (value << 7 & extends) | u64::from(byte & 0x7f);
+        *list.get_mut(place)? = value;
     }
-    let start = out.len();
-    put_integers(out, &integers, effort);
-    out[start] |= scale.map_or(BITS, |digits| digits as u8) << CODEC_BITS;
+    (place == 0).then_some(list)
+}
+
+/// Appends what zigzagged numbers stand for, each through `restore`.
+fn extend<T>(
+    out: &mut Vec<T>,
+    zigzagged: impl Iterator<Item = u64>,
+    are_deltas: bool,
+    restore: impl Fn(i64) -> T,
+) {
+    let (numbers, mut sum) = (zigzagged.map(unzigzag), 0_i64);
+    match are_deltas {
+        true => out.extend(numbers.map(move |delta| {
+            sum = sum.wrapping_add(delta);
+            restore(sum)
+        })),
+        false => out.extend(numbers.map(restore)),
+    }
 }
 
 /// Bytes being decoded. Every method gives `None` for bytes that no encoder wrote.
@@ -176,8 +228,7 @@ impl<'a> Input<'a> {
 
     #[inline(always)]
     pub fn signed(&mut self) -> Option<i64> {
-        let value = self.varint()?;
-        Some((value >> 1) as i64 ^ -((value & 1) as i64))
+        self.varint().map(unzigzag)
     }
 
     pub fn bytes(&mut self) -> Option<&'a [u8]> {
@@ -194,21 +245,27 @@ impl<'a> Input<'a> {
     ) -> Option<()> {
         let (codec, first) = (self.byte()? % (1 << CODEC_BITS), self.signed()?);
         let unit = if codec == CONSTANT { 0 } else { self.signed()? };
-        let restore = |reduced: i64| convert(first.wrapping_add(reduced.wrapping_mul(unit)));
+        let restore = move |reduced: i64| convert(first.wrapping_add(reduced.wrapping_mul(unit)));
         match codec {
             CONSTANT => out.resize(out.len() + count, restore(0)),
             LINEAR => out.extend((0..count as i64).map(restore)),
             DELTAS => {
-                out.push(restore(0));
-                self.varints(count - 1, true, out, restore)?;
+                let (start, mut input, mut reduced) = (out.len(), *self, 0_i64);
+                out.resize(start + count, restore(0));
+                for slot in &mut out[start + 1..] {
+                    reduced = reduced.wrapping_add(input.signed()?);
+                    *slot = restore(reduced);
+                }
+                *self = input;
             }
             DEFLATED | DEFLATED_DELTAS => {
-                let mut varints = Vec::with_capacity(count * LONGEST_VARINT);
-                let mut inflater = Decompress::new(false);
-                let status =
-                    inflater.decompress_vec(self.bytes()?, &mut varints, FlushDecompress::Finish);
-                status.ok()?;
-                Input(&varints).varints(count, codec == DEFLATED_DELTAS, out, restore)?;
+                let (varints, are_deltas) = (self.inflate(count)?, codec == DEFLATED_DELTAS);
+                if varints.len() == count {
+                    extend(out, varints.into_iter().map(u64::from), are_deltas, restore);
+                } else {
+                    let numbers = split_varints(&varints, count)?;
+                    extend(out, numbers.into_iter(), are_deltas, restore);
+                }
             }
             PCO_32 => {
                 let narrow = self.decompress::<i32>(count)?.into_iter();
@@ -220,23 +277,12 @@ impl<'a> Input<'a> {
         Some(())
     }
 
-    fn varints<T: Copy>(
-        &mut self,
-        count: usize,
-        are_deltas: bool,
-        out: &mut Vec<T>,
-        restore: impl Fn(i64) -> T,
-    ) -> Option<()> {
-        let (start, mut input, mut reduced) = (out.len(), *self, 0);
-        out.resize(start + count, restore(0));
-        for slot in &mut out[start..] {
-            reduced = input
-                .signed()?
-                .wrapping_add(if are_deltas { reduced } else { 0 });
-            *slot = restore(reduced);
-        }
-        *self = input;
-        Some(())
+    fn inflate(&mut self, count: usize) -> Option<Vec<u8>> {
+        let mut payload = Input(self.bytes()?);
+        let length = payload.varint()?;
+        let mut varints = vec![0; length.min((count * LONGEST_VARINT) as u64) as usize];
+        let inflated = Decompressor::new().deflate_decompress(payload.0, &mut varints);
+        (inflated.ok()? as u64 == length).then_some(varints)
     }
 
     fn decompress<T: pco::data_types::Number>(&mut self, count: usize) -> Option<Vec<T>> {
@@ -246,14 +292,31 @@ impl<'a> Input<'a> {
     }
 
     pub fn values(&mut self, count: usize, out: &mut Vec<f64>) -> Option<()> {
+        let start = out.len();
+        let scale = self.scaled_values(count, out)?;
+        unscale(&mut out[start..], scale);
+        Some(())
+    }
+
+    /// Appends the values times a power of ten, which it gives. Dividing takes as long as the
+    /// rest, and a sum needs it only once.
+    pub fn scaled_values(&mut self, count: usize, out: &mut Vec<f64>) -> Option<f64> {
         match self.0.first()? >> CODEC_BITS {
-            0 => self.integers(count, out, |integer| integer as f64),
-            BITS => self.integers(count, out, |bits| f64::from_bits(bits as u64)),
+            BITS => {
+                self.integers(count, out, |bits| f64::from_bits(bits as u64))?;
+                Some(1.0)
+            }
             digits => {
-                let scale = *SCALES.get(usize::from(digits))?;
-                self.integers(count, out, |integer| integer as f64 / scale)
+                self.integers(count, out, |integer| integer as f64)?;
+                SCALES.get(usize::from(digits)).copied()
             }
         }
+    }
+}
+
+pub fn unscale(values: &mut [f64], scale: f64) {
+    if scale != 1.0 {
+        values.iter_mut().for_each(|value| *value /= scale);
     }
 }
 
@@ -317,6 +380,15 @@ mod tests {
             prop_assert!(input.0.is_empty());
             let bits = |list: &[f64]| list.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
             prop_assert_eq!(bits(&decoded), bits(&values));
+        }
+
+        #[test]
+        fn varints_of_any_length_split_backwards(numbers in vec((any::<u64>(), 0..64), 0..40)) {
+            let numbers: Vec<u64> = numbers.iter().map(|(bits, shift)| bits >> shift).collect();
+            let mut bytes = Vec::new();
+            numbers.iter().for_each(|&number| put_varint(&mut bytes, number));
+            prop_assert_eq!(split_varints(&bytes, numbers.len() + 1), None);
+            prop_assert_eq!(split_varints(&bytes, numbers.len()), Some(numbers));
         }
 
         #[test]

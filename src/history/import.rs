@@ -235,7 +235,7 @@ impl Merger<'_> {
     fn other_spans(&self, series: i64, hour: i64, merged: Option<i64>) -> Result<Vec<(i64, i64)>> {
         let range = ((hour - 1) * HOUR_MS, (hour + 1) * HOUR_MS);
         let summaries = chunk::summaries(self.db, (series, false), range)?.into_iter();
-        let sealed = summaries.filter(|(_, chunk, _)| Some(*chunk) != merged);
+        let sealed = summaries.filter(|(_, sealed)| Some(sealed.chunk) != merged);
         let unsealed = self.head.iter().filter(|s| s.gpu_id == self.gpu_id);
         let spans = sealed.map(|(summary, ..)| (summary.first_ms, summary.last_ms));
         Ok(spans

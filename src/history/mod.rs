@@ -12,6 +12,7 @@ mod database;
 mod error;
 mod head;
 mod import;
+mod minutes;
 mod query;
 mod reader;
 mod recent;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use super::block::{self, Block, Column, Place};
-use super::chunk::{self, Summary};
+use super::block::{self, Block, Column};
+use super::chunk::{self, Sealed, Shelf, Summary};
 use super::series::Series;
 use super::weights::{Before, Weights};
 use super::{Result, database, head, hour_of};
@@ -31,7 +31,7 @@ pub struct Part {
 }
 
 pub enum Samples {
-    Sealed { chunk: i64, place: Place },
+    Sealed(Sealed),
     Loaded(Column),
 }
 
@@ -43,14 +43,15 @@ impl Part {
         }
     }
 
-    /// Appends the samples to `out`. False if they have expired.
-    pub fn read(&self, db: &Connection, out: &mut Column) -> Result<bool> {
+    /// Appends the samples, with their values times a power of ten, which it gives. `None` if they
+    /// have expired.
+    pub fn read(&self, shelf: &mut Shelf, out: &mut Column) -> Result<Option<f64>> {
         match &self.samples {
-            Samples::Sealed { chunk, place } => chunk::read_column(db, *chunk, *place, out),
+            Samples::Sealed(sealed) => shelf.column(sealed, out),
             Samples::Loaded(column) => {
                 out.times.extend(&column.times);
                 out.values.extend(&column.values);
-                Ok(true)
+                Ok(Some(1.0))
             }
         }
     }
@@ -76,9 +77,9 @@ impl Finder {
         }
         let sealed = chunk::summaries(db, (series.id, series.is_counter), range)?.into_iter();
         let mut parts: Vec<Part> = sealed
-            .map(|(summary, chunk, place)| Part {
+            .map(|(summary, sealed)| Part {
                 summary,
-                samples: Samples::Sealed { chunk, place },
+                samples: Samples::Sealed(sealed),
             })
             .collect();
         self.add_unsealed(db, series, range, &mut parts)?;

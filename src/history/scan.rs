@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use rusqlite::Connection;
 
 use super::block::Column;
+use super::chunk::Shelf;
+use super::codec::unscale;
 use super::reader::{Finder, Part};
 use super::series::Series;
 use super::{Error, HOUR_MS, Query, Reader, Result, hour_of};
@@ -34,6 +36,7 @@ impl Scan {
     /// Moves to the next hour that has samples. False at the end.
     pub fn advance(&mut self, db: &Connection, finder: &Finder) -> Result<bool> {
         let (start, end) = self.range;
+        let mut shelf = Shelf::new(db);
         self.column.clear();
         while self.column.times.is_empty() {
             let Some(first) = self.parts.front() else {
@@ -52,7 +55,10 @@ impl Scan {
             let hour = hour_of(first.summary.last_ms);
             let in_hour = |part: &mut Part| hour_of(part.summary.last_ms) == hour;
             while let Some(part) = self.parts.pop_front_if(in_hour) {
-                part.read(db, &mut self.column)?;
+                let start = self.column.values.len();
+                if let Some(scale) = part.read(&mut shelf, &mut self.column)? {
+                    unscale(&mut self.column.values[start..], scale);
+                }
             }
             // Parts overlap where the clock was set back.
             self.column.sort();

@@ -147,19 +147,12 @@ impl Weights {
         }
     }
 
-    /// Adds up the samples in `range`, which is not empty.
-    pub fn sum(&self, column: &Column, range: Range<usize>) -> Sums {
+    /// Adds up the samples in `range`, which is not empty, of a column whose values are `scale`
+    /// times too large.
+    pub fn sum(&self, column: &Column, scale: f64, range: Range<usize>) -> Sums {
         // A counter that fell was reset, and has counted up from zero.
         let increase = |from: f64, to: f64| if to < from { to } else { to - from };
         let mut sums = Sums::default();
-        if range.start == 0 {
-            let value = column.values[0];
-            let total = match self.lead_value {
-                _ if !self.is_counter => value * self.lead_ms as f64,
-                before => before.map_or(0.0, |before| increase(before, value)),
-            };
-            sums.add(Sums::one(value, self.lead_ms, total));
-        }
         let with_previous = range.start.saturating_sub(1)..range.end;
         let (times, values) = (
             &column.times[with_previous.clone()],
@@ -179,6 +172,17 @@ impl Weights {
                 let weight = self.of_gauge(time[1] - time[0]);
                 sums.add(Sums::one(value[1], weight, value[1] * weight as f64));
             }
+        }
+        for value in [&mut sums.total, &mut sums.min, &mut sums.max] {
+            *value /= scale;
+        }
+        if range.start == 0 {
+            let value = column.values[0] / scale;
+            let total = match self.lead_value {
+                _ if !self.is_counter => value * self.lead_ms as f64,
+                before => before.map_or(0.0, |before| increase(before, value)),
+            };
+            sums.add(Sums::one(value, self.lead_ms, total));
         }
         sums
     }

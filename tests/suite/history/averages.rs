@@ -9,7 +9,9 @@ use serde_json::json;
 
 use super::*;
 
-const INTERVAL: i64 = 20_000;
+/// Short enough that an hour of noise gets sums for its minutes.
+const INTERVAL: i64 = 5000;
+const MINUTE: i64 = 60_000;
 
 /// A sample as the naive computation sees it.
 struct Point {
@@ -44,11 +46,11 @@ fn weigh(samples: &[(i64, f64)], is_counter: bool) -> Vec<Point> {
 fn eventful_history(random: &mut StdRng) -> (Rig, [Vec<(i64, f64)>; 3]) {
     let (mut rig, mut recorded) = (Rig::new(), [const { Vec::new() }; 3]);
     let (mut time, mut energy, mut calm) = (T0, 0.0, 0);
-    for _ in 0..900 {
+    for _ in 0..3600 {
         time += INTERVAL;
         calm += 1;
         let mid_hour = |time: i64| (HOUR / 10..HOUR * 9 / 10).contains(&(time % HOUR));
-        let upset = (calm > 12 && mid_hour(time)).then(|| random.random_range(0..80));
+        let upset = (calm > 12 && mid_hour(time)).then(|| random.random_range(0..320));
         let jump = match upset {
             Some(0..3) => random.random_range(-INTERVAL / 2..5 * INTERVAL),
             Some(3) => random.random_range(-HOUR..2 * HOUR),
@@ -82,8 +84,8 @@ fn eventful_history(random: &mut StdRng) -> (Rig, [Vec<(i64, f64)>; 3]) {
 #[test]
 fn every_window_equals_the_naive_computation() {
     let close = |a: Option<f64>, b: f64| a.is_some_and(|a| (a - b).abs() <= 1e-9 * (1.0 + b.abs()));
-    let mut compared = 0;
-    for seed in 0..12 {
+    let (mut compared, mut with_minutes) = (0, 0.0);
+    for seed in 0..8 {
         let mut random = StdRng::seed_from_u64(seed);
         let (rig, recorded) = eventful_history(&mut random);
         let runs = [0, 1, 2].map(|_| T0 + random.random_range(0..5 * HOUR));
@@ -93,10 +95,11 @@ fn every_window_equals_the_naive_computation() {
             rig.writer.record(&Record::Benchmark(Box::new(run)));
         }
         rig.writer.flush().unwrap();
-        for round in 0..60 {
+        with_minutes += select(rig.path(), "SELECT sum(minutes_length > 0) FROM summaries");
+        for round in 0..90 {
             let metric = [&POWER, &ENERGY, &TEMPERATURE][round % 3];
             let points = weigh(&recorded[round % 3], metric == &ENERGY);
-            let grain = [1, INTERVAL, HOUR][random.random_range(0..3)];
+            let grain = [1, INTERVAL, MINUTE, HOUR][random.random_range(0..4)];
             let mut span = |most: i64| (random.random_range(0..most) / grain + 1) * grain;
             let start = T0 - 2 * HOUR + span(6 * HOUR);
             let (end, step) = (
@@ -150,6 +153,7 @@ fn every_window_equals_the_naive_computation() {
         }
     }
     assert!(compared > 5000, "only {compared} windows had samples");
+    assert!(with_minutes > 30.0, "only {with_minutes} have minutes");
 }
 
 fn two_minutes() -> Rig {

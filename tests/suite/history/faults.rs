@@ -277,3 +277,20 @@ fn a_flipped_bit_is_an_error_and_never_a_value() {
         );
     }
 }
+
+#[test]
+fn damaged_sums_of_minutes_are_an_error_too() {
+    let rig = Rig::new();
+    for n in 1..=600 {
+        let noise = (n as f64).sin();
+        rig.writer
+            .record(&frame(0, T0 + n * 1000, &[(&POWER, noise)]));
+    }
+    rig.writer.close().unwrap();
+    let by_minute = ["average", POWER.name, "--step=1m"];
+    assert!(cli(rig.path(), &by_minute).is_ok());
+    let db = rusqlite::Connection::open(rig.path().join("history.db")).unwrap();
+    let blob = db.blob_open("main", "chunk_blocks", "minutes", 1, false);
+    blob.unwrap().write_at(b"x", 40).unwrap();
+    refused(rig.path(), &by_minute, "fail their check");
+}

@@ -3,31 +3,37 @@
 use std::fs;
 
 use gpuvitals::model::catalogue::readings::{
-    ENERGY, MEMORY_FREE, MEMORY_TOTAL, MEMORY_USED, POWER, SM_CLOCK, TEMPERATURE, UTILIZATION,
+    ENERGY, MEMORY_FREE, MEMORY_RESERVED, MEMORY_TOTAL, MEMORY_USED, POWER, SM_CLOCK, TEMPERATURE,
+    UTILIZATION,
 };
 use gpuvitals::model::{Amounts, AppRun, Event, Usage, Workload, WorkloadKind};
 
 use super::*;
 use crate::support::{eventually, repository};
 
-const METRICS: [&Metric; 8] = [
+const TICKS: i64 = 200;
+const METRICS: [&Metric; 9] = [
     &POWER,
     &ENERGY,
     &MEMORY_USED,
     &MEMORY_FREE,
+    &MEMORY_RESERVED,
     &MEMORY_TOTAL,
     &SM_CLOCK,
     &UTILIZATION,
     &TEMPERATURE,
 ];
 
-/// Between them the series use every codec, and the last has times of its own.
+/// Between them the series use every codec, and one shares the end of another. The last has times
+/// of its own, and sums for its minutes.
 fn values(n: i64) -> (i64, Vec<(&'static Metric, f64)>) {
     let mixed = n * n * 7919 % 70_001;
+    let used = [0.0, 7e9, 3e6, 9e10, 5e10, 8e8][mixed as usize % 6];
     let values = [
         mixed as f64 / 100.0,
         ((n << 33) + mixed) as f64,
-        [0.0, 7e9, 3e6, 9e10, 5e10, 8e8][mixed as usize % 6],
+        used,
+        9e10 - used,
         (n << 20) as f64,
         85e9,
         (n / 9 * 15_000_000 + n % 9 / 4 * 30_000_000) as f64,
@@ -37,7 +43,7 @@ fn values(n: i64) -> (i64, Vec<(&'static Metric, f64)>) {
     let present = METRICS
         .into_iter()
         .zip(values)
-        .take(if n % 7 == 0 { 7 } else { 8 });
+        .take(if n % 7 == 0 { 8 } else { 9 });
     (T0 + n * 20_000 + mixed % 5, present.collect())
 }
 
@@ -116,7 +122,7 @@ fn a_lasting_workload_takes_little_room_and_retention_removes_the_names_of_old_o
 /// For a new format, run the test once with `SAVE_FIXTURE` set to the fixture's path.
 fn write() -> Rig {
     let rig = Rig::new();
-    for (time, values) in (1..=200).map(values) {
+    for (time, values) in (1..=TICKS).map(values) {
         rig.writer.record(&frame(0, time, &values));
     }
     let benchmark = result(T0, 2.5e12, Verdict::Healthy);
@@ -137,14 +143,27 @@ fn write() -> Rig {
 #[track_caller]
 fn check(dir: &Path) {
     for metric in METRICS {
-        let written = (1..=200).map(values).filter_map(|(time, values)| {
+        let written = (1..=TICKS).map(values).filter_map(|(time, values)| {
             Some((time, values.iter().find(|(m, _)| *m == metric)?.1))
         });
         assert_eq!(samples(dir, metric), written.collect::<Vec<_>>());
     }
     let reader = Reader::open(dir).unwrap();
     let energy = reader.average(&query(&ENERGY)).unwrap().series[0].windows[0];
-    assert_eq!(energy.increase, Some(values(200).1[1].1 - values(1).1[1].1));
+    assert_eq!(
+        energy.increase,
+        Some(values(TICKS).1[1].1 - values(1).1[1].1)
+    );
+    let by_minute = Query {
+        step: Some("1m".into()),
+        ..query(&TEMPERATURE)
+    };
+    let second = reader.average(&by_minute).unwrap().series[0].windows[1];
+    assert_eq!((second.count, second.max), (3, Some(values(5).1[8].1)));
+    let packing =
+        "SELECT max(minutes_length > 0) + max(substr(block, position + 1, 1) = x'81')
+                   FROM summaries JOIN chunk_blocks ON id = chunk_id";
+    assert_eq!(select(dir, packing), 2.0, "minutes and a shared end");
     assert_eq!(reader.runs(Timestamp(0)), Ok(vec![run()]));
     assert_eq!(
         reader.benchmark_results(0).unwrap().0,

@@ -95,9 +95,11 @@ fn the_page_comes_gzipped_to_a_client_that_asks() {
     let request = client().get(format!("http://{}/metrics", daemon.web));
     let mut response = request.header("Accept-Encoding", "gzip").call().unwrap();
     assert_eq!(response.headers()["content-encoding"], "gzip");
-    let mut text = String::new();
-    let mut unpacked = flate2::read::GzDecoder::new(response.body_mut().as_reader());
-    unpacked.read_to_string(&mut text).unwrap();
+    let (packed, mut text) = (response.body_mut().read_to_vec().unwrap(), vec![0; 1 << 20]);
+    let length = libdeflater::Decompressor::new().gzip_decompress(&packed, &mut text);
+    text.truncate(length.unwrap());
+    assert!(packed.len() * 5 < text.len());
+    let text = String::from_utf8(text).unwrap();
     assert_eq!(Page::parse(text).find("gpu_up", &[]).len(), 8);
 }
 
