@@ -2,9 +2,7 @@
 //!
 //! `cargo bench --bench pushes`, with `prometheus-pushgateway` and `taskset` on the PATH.
 
-#[allow(dead_code)]
-#[path = "history/process.rs"]
-mod process;
+mod common;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -13,10 +11,10 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use common::process::{Server, client};
 use gpuvitals::apps::{Amount, Field, Group, Instruction, Push, Values};
 use gpuvitals::client::{GpuField, GpuStatistics};
 use gpuvitals::model::{Kind, Metric, catalogue::apps as metrics};
-use process::{Server, client};
 use rustix::time::{ClockId, clock_gettime};
 
 /// Each has a connection of its own.

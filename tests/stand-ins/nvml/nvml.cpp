@@ -1,5 +1,5 @@
 // A stand-in for libnvidia-ml.so.1 that follows the contract of NVIDIA's header. With OLD_DRIVER
-// it has only the symbols of driver 418.
+// it has only the symbols of driver 418. With TIMED it counts its CPU time, and has no XIDs.
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "scenario.h"
+#include "timed.h"
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -36,7 +37,7 @@ void enter(Gpu gpu = nullptr) {
 }
 
 #define CALL(name, parameters, ...) \
-  extern "C" int nvml##name parameters { return attempt([&] { __VA_ARGS__; }); }
+  extern "C" int nvml##name parameters { [[maybe_unused]] Timed timed; return attempt([&] { __VA_ARGS__; }); }
 #define OF_GPU(name, parameters, ...) CALL(Device##name, parameters, enter(gpu); __VA_ARGS__)
 #define NUMBER(name, ...) OF_GPU(Get##name, (Gpu gpu, u32* out), *out = gpu->number(__VA_ARGS__))
 #define CHOICE(name, folder, ...) \
@@ -408,6 +409,7 @@ CALL(GpmMetricsGet, (GpmRequest* request), {
 })
 
 CALL(EventSetWait_v2, (EventSet* set, Event* out, u32 milliseconds), {
+  if (Timed::ON) usleep(milliseconds * 1000), throw TIMEOUT;
   for (auto end = Time::now() + milliseconds * 1ms; Time::now() < end; usleep(100'000)) {
     set->log.clear();
     for (u64 index, code; set->log >> index >> code;) {

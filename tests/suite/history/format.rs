@@ -160,8 +160,7 @@ fn check(dir: &Path) {
     };
     let second = reader.average(&by_minute).unwrap().series[0].windows[1];
     assert_eq!((second.count, second.max), (3, Some(values(5).1[8].1)));
-    let packing =
-        "SELECT max(minutes_length > 0) + max(substr(block, position + 1, 1) = x'81')
+    let packing = "SELECT max(minutes_length > 0) + max(substr(block, position + 1, 1) = x'81')
                    FROM summaries JOIN chunk_blocks ON id = chunk_id";
     assert_eq!(select(dir, packing), 2.0, "minutes and a shared end");
     assert_eq!(reader.runs(Timestamp(0)), Ok(vec![run()]));

@@ -181,8 +181,9 @@ impl Nvml {
     }
 
     /// Turns MIG on, with these `(GPU instance, compute instance, profile, MiB)` in every other
-    /// slot. A device's paths start with `mig_devices/<slot>`, and its UUID is `MIG-<gi>-<ci>-<profile>`.
+    /// slot if they fit. A device's paths start with `mig_devices/<slot>`, and its UUID is `MIG-<gi>-<ci>-<profile>`.
     pub fn partition(&self, gpu: u32, devices: &[(u32, u32, &str, u32)]) {
+        let stride = if devices.len() > 4 { 1 } else { 2 };
         self.change(|values| {
             values.retain(|path, _| {
                 ["mig_devices/", "utilization/", "remapped_rows/"]
@@ -202,7 +203,10 @@ impl Nvml {
                     ("fb_memory_usage/free", format!("{} MiB", size - 16)),
                 ];
                 values.extend(device.map(|(path, value)| {
-                    (format!("{gpu}/mig_devices/{}/{path}", 2 * position), value)
+                    (
+                        format!("{gpu}/mig_devices/{}/{path}", stride * position),
+                        value,
+                    )
                 }));
             }
         });

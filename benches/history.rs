@@ -4,8 +4,7 @@
 //! on the PATH. `-- NAME…` runs only some of the parts
 //! `victoria-metrics`, `prometheus`, `tenfold` and `writes` beside our own figures.
 
-mod data;
-mod process;
+mod common;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,13 +13,12 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use data::{GPUS, SERIES, Telemetry};
+use common::process::{Process, Server, bytes_under, client, proc_field};
+use common::telemetry::{GPUS, SERIES, Telemetry};
+use common::{DAY, corpus, report, wanted};
 use gpuvitals::history::{Average, Retention, Writer};
 use gpuvitals::model::catalogue::readings::FAN_SPEED;
 use gpuvitals::model::{Frame, ManualClock, Moment, Record, Sample, Source, Timestamp};
-use process::{Process, Server, bytes_under, client, proc_field};
-
-const DAY: i64 = 86_400;
 
 /// Means by GPU and by the end of the window.
 type Answer = BTreeMap<(String, i64), f64>;
@@ -34,15 +32,10 @@ struct Question {
 }
 
 struct Run {
-    corpus: PathBuf,
     dir: PathBuf,
     start: i64,
     seconds: i64,
     answers: Vec<Answer>,
-}
-
-fn report(who: &str, what: &str, value: f64) {
-    println!("{who:<17} {what:<48} {value:>9.3}");
 }
 
 fn gpuvitals(command: &str, data_dir: &Path) -> Command {
@@ -54,7 +47,7 @@ fn gpuvitals(command: &str, data_dir: &Path) -> Command {
 
 impl Run {
     fn telemetry(&self) -> Telemetry {
-        Telemetry::new(&self.corpus, GPUS)
+        Telemetry::new(&corpus(), GPUS)
     }
 
     fn samples(&self) -> f64 {
@@ -289,7 +282,7 @@ impl Run {
         );
         let writer =
             Writer::open(&data, Retention::default(), clock.clone(), Arc::new(drop)).unwrap();
-        let mut telemetry = Telemetry::new(&self.corpus, 50);
+        let mut telemetry = Telemetry::new(&corpus(), 50);
         let written = || proc_field("/proc/self/io", "write_bytes:").unwrap();
         let mut before = 0.0;
         for second in 1..=3 * 3600 {
@@ -337,16 +330,8 @@ fn settle(server: &Server) {
 }
 
 fn main() {
-    let parts: Vec<String> = std::env::args()
-        .skip(1)
-        .filter(|a| a != "--bench")
-        .collect();
-    let wanted = |part: &str| parts.is_empty() || parts.iter().any(|given| given == part);
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let mut run = Run {
-        corpus: std::env::var_os("CORPUS_DIR")
-            .expect("set CORPUS_DIR")
-            .into(),
         dir: dir.path().into(),
         start: (jiff::Timestamp::now().as_second() / DAY - 8) * DAY,
         seconds: 7 * DAY,

@@ -13,6 +13,21 @@ pub fn proc_field(file: &str, name: &str) -> Option<f64> {
     rest.split_whitespace().next()?.parse().ok()
 }
 
+/// User and system time, of all threads past and present.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32));
+    Duration::from(clock.unwrap().now().unwrap()).as_secs_f64()
+}
+
+/// A process and its children.
+pub fn family(pid: u32) -> Vec<u32> {
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let parent = |pid| proc_field(&format!("/proc/{pid}/status"), "PPid:");
+    pids.filter(|&each| each == pid || parent(each) == Some(pid.into()))
+        .collect()
+}
+
 pub fn bytes_under(path: &Path) -> f64 {
     match fs::read_dir(path) {
         Ok(entries) => entries.flatten().map(|e| bytes_under(&e.path())).sum(),
@@ -34,13 +49,8 @@ impl Process {
         fields.map(Into::into).collect()
     }
 
-    /// User and system time.
     pub fn cpu_seconds(&self) -> f64 {
-        let ticks: f64 = self.stat()[11..13]
-            .iter()
-            .map(|n| n.parse::<f64>().unwrap())
-            .sum();
-        ticks / rustix::param::clock_ticks_per_second() as f64
+        cpu_seconds(self.0.id())
     }
 
     pub fn peak_mebibytes(&self) -> Option<f64> {
@@ -52,7 +62,7 @@ impl Process {
         let mut peak = 0.0;
         while self.stat()[0] != "Z" {
             peak = self.peak_mebibytes().unwrap_or(peak);
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(Duration::from_millis(1));
         }
         let cpu = self.cpu_seconds();
         assert!(self.0.wait().unwrap().success());
