@@ -229,12 +229,14 @@ impl Tally {
 
     fn count(&mut self, window: Option<(i64, i64)>, sums: Sums) {
         let Some(window) = window else { return };
-        if self.windows.last().is_none_or(|(last, _)| *last < window) {
-            return self.windows.push((window, sums));
+        match self.windows.last_mut() {
+            Some((last, so_far)) if *last == window => return so_far.add(sums),
+            Some((last, _)) if *last > window => {}
+            _ => return self.windows.push((window, sums)),
         }
+        // The clock was set back.
         match self.windows.binary_search_by_key(&window, |known| known.0) {
             Ok(place) => self.windows[place].1.add(sums),
-            // The clock was set back.
             Err(place) => self.windows.insert(place, (window, sums)),
         }
     }

@@ -1,8 +1,7 @@
 //! A block packs columns of several series, which share their times where they can. Rows of the
 //! head and sealed chunks are both blocks.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::codec::{
@@ -12,9 +11,10 @@ use super::{Error, HOUR_MS, Result};
 
 /// Starts a column that does not have the block's times. No list of values starts so.
 const OWN_TIMES: u8 = 0x80;
-/// Starts a column that ends in bytes of an earlier one, as free memory does after used memory.
-const SHARED_END: u8 = 0x81;
-const LEAST_SHARED_BYTES: usize = 24;
+/// Start a column that holds its values less those of an earlier one, and plus them. The graphics
+/// clock is nearly always the SM clock, and free memory falls as used memory rises.
+const FOLLOWS: u8 = 0x81;
+const OPPOSES: u8 = 0x82;
 
 /// Samples of one series. In a block their times rise and lie within one hour.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,8 +69,8 @@ pub struct Packer {
     last_series: i64,
     /// The times of the first column, and their encoding.
     shared: (Vec<i64>, Vec<u8>),
-    /// Where the first column with each ending lies.
-    endings: HashMap<[u8; LEAST_SHARED_BYTES], Range<usize>>,
+    /// The place and values of the last column that another may be based on.
+    base: (Range<usize>, Vec<f64>),
 }
 
 impl Packer {
@@ -80,7 +80,7 @@ impl Packer {
             bytes: Vec::new(),
             last_series: 0,
             shared: Default::default(),
-            endings: HashMap::new(),
+            base: Default::default(),
         }
     }
 
@@ -95,37 +95,33 @@ impl Packer {
             put_times(&mut self.shared.1);
             put_bytes(&mut self.bytes, &self.shared.1);
         }
-        let mut column = Vec::new();
-        if times != self.shared.0 {
+        let (mut column, mut base) = (Vec::new(), 0..0);
+        let has_own_times = times != self.shared.0;
+        if has_own_times {
             column.push(OWN_TIMES);
             put_times(&mut column);
-        }
-        put_values(&mut column, values, self.effort);
-        let checksum = Packed::new(&self.shared.1, &column).checksum();
-        let ending = column.last_chunk().copied();
-        if let Some(earlier) = ending.and_then(|ending| self.endings.get(&ending)) {
-            let pairs = self.bytes[earlier.clone()]
-                .iter()
-                .rev()
-                .zip(column.iter().rev());
-            let length = pairs.take_while(|(a, b)| a == b).count();
-            let mut reference = vec![SHARED_END];
-            put_varint(&mut reference, (earlier.end - length) as u64);
-            put_varint(&mut reference, length as u64);
-            column = [&reference, &column[..column.len() - length]].concat();
+            put_values(&mut column, values, self.effort);
+        } else if let Some((kind, rest)) = rest_beside(values, &self.base.1) {
+            base = self.base.0.clone();
+            column.push(kind);
+            put_varint(&mut column, base.start as u64);
+            put_varint(&mut column, base.len() as u64);
+            put_values(&mut column, &rest, self.effort);
+        } else {
+            put_values(&mut column, values, self.effort);
         }
         put_signed(&mut self.bytes, series - self.last_series);
         self.last_series = series;
         put_bytes(&mut self.bytes, &column);
         let position = self.bytes.len() - column.len();
-        if let Some(ending) = ending {
-            let here = position..self.bytes.len();
-            self.endings.entry(ending).or_insert(here);
+        if self.effort == Effort::Small && !has_own_times && base.is_empty() && moves(values) > 0 {
+            self.base = (position..self.bytes.len(), values.to_vec());
         }
+        let packed = Packed::new(&self.shared.1, &column, &self.bytes[base]);
         Place {
             position: position as u32,
             length: column.len() as u32,
-            checksum,
+            checksum: packed.checksum(),
         }
     }
 
@@ -134,40 +130,62 @@ impl Packer {
     }
 }
 
-/// A stored column's own bytes, and where in its block the rest of it lies.
-pub fn split_shared(stored: &[u8]) -> Option<(&[u8], Range<usize>)> {
-    let [SHARED_END, rest @ ..] = stored else {
-        return Some((stored, 0..0));
-    };
-    let mut input = Input(rest);
+fn moves(values: &[f64]) -> usize {
+    values.windows(2).filter(|pair| pair[0] != pair[1]).count()
+}
+
+fn sign(kind: u8) -> f64 {
+    if kind == FOLLOWS { 1.0 } else { -1.0 }
+}
+
+/// What is left of `values` once `base` is taken out, if that is exact and moves far less often.
+fn rest_beside(values: &[f64], base: &[f64]) -> Option<(u8, Vec<f64>)> {
+    if base.is_empty() {
+        return None;
+    }
+    let (pairs, own_moves) = (values.iter().zip(base), moves(values));
+    [FOLLOWS, OPPOSES].into_iter().find_map(|kind| {
+        let rest: Vec<f64> = pairs.clone().map(|(a, b)| a - sign(kind) * b).collect();
+        let restores =
+            |((a, b), rest): ((&f64, &f64), &f64)| (rest + sign(kind) * b).to_bits() == a.to_bits();
+        (moves(&rest) * 4 < own_moves && pairs.clone().zip(&rest).all(restores))
+            .then_some((kind, rest))
+    })
+}
+
+/// Where in its block the column lies that this one is based on; empty if there is none.
+pub fn base_of(column: &[u8]) -> Option<Range<usize>> {
+    match column {
+        [FOLLOWS | OPPOSES, rest @ ..] => read_range(&mut Input(rest)),
+        _ => Some(0..0),
+    }
+}
+
+fn read_range(input: &mut Input) -> Option<Range<usize>> {
     let (position, length) = (input.varint()? as usize, input.varint()? as usize);
-    Some((input.0, position..position.checked_add(length)?))
+    Some(position..position.checked_add(length)?)
 }
 
 /// A column, still encoded.
 #[derive(Clone, Copy)]
 pub struct Packed<'a> {
     shared_times: &'a [u8],
-    own: &'a [u8],
-    shared_end: &'a [u8],
+    column: &'a [u8],
+    base: &'a [u8],
 }
 
 impl<'a> Packed<'a> {
-    pub fn new(shared_times: &'a [u8], own: &'a [u8]) -> Self {
+    pub fn new(shared_times: &'a [u8], column: &'a [u8], base: &'a [u8]) -> Self {
         Self {
             shared_times,
-            own,
-            shared_end: &[],
+            column,
+            base,
         }
-    }
-
-    pub fn ending_in(self, shared_end: &'a [u8]) -> Self {
-        Self { shared_end, ..self }
     }
 
     pub fn checksum(self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
-        for bytes in [self.shared_times, self.own, self.shared_end] {
+        for bytes in [self.shared_times, self.column, self.base] {
             hasher.update(bytes);
         }
         hasher.finalize()
@@ -182,12 +200,8 @@ impl<'a> Packed<'a> {
 
     /// Appends the values times a power of ten, which it gives.
     pub fn append_scaled_to(self, out: &mut Column) -> Result<f64> {
-        let whole = match self.shared_end {
-            [] => Cow::Borrowed(self.own),
-            end => Cow::Owned([self.own, end].concat()),
-        };
         let mut decode = || {
-            let (mut column, mut shared) = (Input(&whole), Input(self.shared_times));
+            let (mut column, mut shared) = (Input(self.column), Input(self.shared_times));
             let times = match column.0 {
                 [OWN_TIMES, rest @ ..] => {
                     column = Input(rest);
@@ -197,9 +211,19 @@ impl<'a> Packed<'a> {
             };
             let count = times
                 .varint()
-                .filter(|count| (1..=HOUR_MS as u64).contains(count))?;
-            times.integers(count as usize, &mut out.times, |time| time)?;
-            column.scaled_values(count as usize, &mut out.values)
+                .filter(|count| (1..=HOUR_MS as u64).contains(count))? as usize;
+            times.integers(count, &mut out.times, |time| time)?;
+            let [kind @ (FOLLOWS | OPPOSES), rest @ ..] = column.0 else {
+                return column.scaled_values(count, &mut out.values);
+            };
+            let (mut rest, mut base) = (Input(rest), Vec::new());
+            read_range(&mut rest)?;
+            rest.values(count, &mut out.values)?;
+            Input(self.base).values(count, &mut base)?;
+            for (value, base) in out.values.iter_mut().rev().zip(base.iter().rev()) {
+                *value += sign(*kind) * base;
+            }
+            Some(1.0)
         };
         decode().ok_or_else(damaged)
     }
@@ -237,9 +261,9 @@ impl Block {
         let (shared_times, mut series) = (input.bytes(), 0_i64);
         std::iter::from_fn(move || {
             series = series.wrapping_add(input.signed()?);
-            let (own, end) = split_shared(input.bytes()?)?;
-            let packed = Packed::new(shared_times?, own).ending_in(self.0.get(end)?);
-            Some((series, packed))
+            let column = input.bytes()?;
+            let base = self.0.get(base_of(column)?)?;
+            Some((series, Packed::new(shared_times?, column, base)))
         })
     }
 }
@@ -259,4 +283,38 @@ pub fn join<'a>(pieces: impl IntoIterator<Item = Packed<'a>>) -> Result<Column> 
         piece.append_to(&mut column)?;
     }
     Ok(column)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn a_column_like_the_one_before_comes_back_bit_for_bit(
+            steps in prop::collection::vec(-50..50, 60..200),
+            unit in prop::sample::select(&[1.0, 0.1, 1048576.0, 1e300][..]),
+            (offset, factor) in prop::sample::select(&[(0.0, 1.0), (8e10, -1.0), (0.3, 1.0), (-0.0, -1.0)][..]),
+            (place, odd) in (any::<prop::sample::Index>(), prop::num::f64::ANY),
+        ) {
+            let first: Vec<f64> = steps.iter().map(|&step| f64::from(step) * unit).collect();
+            let mut second: Vec<f64> = first.iter().map(|value| offset + factor * value).collect();
+            *place.get_mut(&mut second) = odd;
+            let times: Vec<i64> = (0..steps.len() as i64).collect();
+            let mut packer = Packer::new(Effort::Small);
+            packer.add(1, &times, &first);
+            packer.add(2, &times, &second);
+            let block = Block::check(packer.finish()).unwrap();
+            let read = join(block.columns().map(|(_, packed)| packed)).unwrap().values;
+            let bits = |list: &[f64]| list.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
+            prop_assert_eq!(bits(&read), bits(&[first, second].concat()));
+        }
+    }
 }

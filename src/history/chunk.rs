@@ -6,7 +6,7 @@ use std::ops::Range;
 use rusqlite::blob::Blob;
 use rusqlite::{Connection, MAIN_DB, params};
 
-use super::block::{Column, Packed, Packer, Place, damaged, split_shared};
+use super::block::{Column, Packed, Packer, Place, base_of, damaged};
 use super::codec::{Effort, Input};
 use super::weights::{Sums, Weights};
 use super::{HOUR_MS, Result, hour_of, minutes};
@@ -195,9 +195,8 @@ impl<'a> Shelf<'a> {
         let times = read(blob, position..position.saturating_add(length))?;
         let position = sealed.place.position as usize;
         let stored = read(blob, position..position + sealed.place.length as usize)?;
-        let (own, end) = split_shared(&stored).ok_or_else(damaged)?;
-        let end = read(blob, end)?;
-        let packed = Packed::new(&times, own).ending_in(&end);
+        let base = read(blob, base_of(&stored).ok_or_else(damaged)?)?;
+        let packed = Packed::new(&times, &stored, &base);
         if packed.checksum() != sealed.place.checksum {
             return Err(damaged());
         }

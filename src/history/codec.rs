@@ -57,10 +57,7 @@ pub fn put_integers(out: &mut Vec<u8>, list: &[i64], effort: Effort) {
     }
     let unit = common_unit(list);
     let reduced: Vec<i64> = match unit {
-        -1 | 1 => {
-            let reduce = |value: &i64| value.wrapping_sub(first).wrapping_mul(unit);
-            list.iter().map(reduce).collect()
-        }
+        1 => list.iter().map(|value| value.wrapping_sub(first)).collect(),
         _ => {
             let reduce = |value: &i64| value.wrapping_sub(first) / unit;
             list.iter().map(reduce).collect()
@@ -83,8 +80,7 @@ fn deltas(list: &[i64]) -> impl Iterator<Item = i64> {
 }
 
 /// The greatest common divisor of the distances from the first: clocks move in steps of 15 MHz,
-/// and memory in pages. It has the sign of the first move, so that used and free memory reduce to
-/// the same list.
+/// and memory in pages.
 fn common_unit(list: &[i64]) -> i64 {
     let mut unit = 0;
     for pair in list.windows(2).filter(|pair| pair[0] != pair[1]) {
@@ -97,8 +93,7 @@ fn common_unit(list: &[i64]) -> i64 {
             break;
         }
     }
-    let first_move = deltas(list).find(|&delta| delta != 0);
-    i64::try_from(unit).unwrap_or(1) * first_move.map_or(1, i64::signum)
+    i64::try_from(unit).unwrap_or(1)
 }
 
 /// The smallest of three tries. Deflate wins where stretches repeat, and pco on noise.
@@ -241,14 +236,21 @@ impl<'a> Input<'a> {
         &mut self,
         count: usize,
         out: &mut Vec<T>,
-        convert: impl Fn(i64) -> T,
+        convert: impl Fn(i64) -> T + Copy,
     ) -> Option<()> {
         let (codec, first) = (self.byte()? % (1 << CODEC_BITS), self.signed()?);
         let unit = if codec == CONSTANT { 0 } else { self.signed()? };
         let restore = move |reduced: i64| convert(first.wrapping_add(reduced.wrapping_mul(unit)));
         match codec {
             CONSTANT => out.resize(out.len() + count, restore(0)),
-            LINEAR => out.extend((0..count as i64).map(restore)),
+            LINEAR => {
+                // Adding runs in vector registers, and multiplying does not.
+                let mut item = first.wrapping_sub(unit);
+                out.extend((0..count).map(move |_| {
+                    item = item.wrapping_add(unit);
+                    convert(item)
+                }));
+            }
             DELTAS => {
                 let (start, mut input, mut reduced) = (out.len(), *self, 0_i64);
                 out.resize(start + count, restore(0));

@@ -24,7 +24,7 @@ const METRICS: [&Metric; 9] = [
     &TEMPERATURE,
 ];
 
-/// Between them the series use every codec, and one shares the end of another. The last has times
+/// Between them the series use every codec, and one is based on another. The last has times
 /// of its own, and sums for its minutes.
 fn values(n: i64) -> (i64, Vec<(&'static Metric, f64)>) {
     let mixed = n * n * 7919 % 70_001;
@@ -33,7 +33,7 @@ fn values(n: i64) -> (i64, Vec<(&'static Metric, f64)>) {
         mixed as f64 / 100.0,
         ((n << 33) + mixed) as f64,
         used,
-        9e10 - used,
+        9e10 - used + f64::from(n == 77),
         (n << 20) as f64,
         85e9,
         (n / 9 * 15_000_000 + n % 9 / 4 * 30_000_000) as f64,
@@ -160,9 +160,9 @@ fn check(dir: &Path) {
     };
     let second = reader.average(&by_minute).unwrap().series[0].windows[1];
     assert_eq!((second.count, second.max), (3, Some(values(5).1[8].1)));
-    let packing = "SELECT max(minutes_length > 0) + max(substr(block, position + 1, 1) = x'81')
+    let packing = "SELECT max(minutes_length > 0) + max(substr(block, position + 1, 1) = x'82')
                    FROM summaries JOIN chunk_blocks ON id = chunk_id";
-    assert_eq!(select(dir, packing), 2.0, "minutes and a shared end");
+    assert_eq!(select(dir, packing), 2.0, "minutes and a base");
     assert_eq!(reader.runs(Timestamp(0)), Ok(vec![run()]));
     assert_eq!(
         reader.benchmark_results(0).unwrap().0,
