@@ -5,13 +5,14 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
+use std::marker::PhantomData;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::process::{ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpid, kill_process};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,7 +27,10 @@ pub fn own_program(subcommand: &str) -> Command {
 /// A running child that sends messages of type `M`. Dropping it kills the child.
 pub struct Child<M> {
     process: std::process::Child,
-    messages: Receiver<M>,
+    pipe: BufReader<ChildStdout>,
+    /// The start of the next message.
+    line: Vec<u8>,
+    messages: PhantomData<M>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -38,46 +42,48 @@ pub enum Heard<M> {
     End,
 }
 
-impl<M: DeserializeOwned + Send + 'static> Child<M> {
+impl<M: DeserializeOwned> Child<M> {
     pub fn spawn(mut command: Command, request: &impl Serialize) -> io::Result<Self> {
         // Its own process group keeps a terminal's Ctrl-C for the parent, which shuts down in order.
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .process_group(0);
-        let (sender, messages) = mpsc::sync_channel(256);
+        let mut process = command.spawn()?;
+        let pipe = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let mut child = Self {
-            process: command.spawn()?,
-            messages,
+            process,
+            pipe: BufReader::new(pipe),
+            line: Vec::new(),
+            messages: PhantomData,
         };
-        let (Some(stdin), Some(stdout)) = (&mut child.process.stdin, child.process.stdout.take())
-        else {
-            return Err(io::Error::other("the child has no pipes"));
-        };
-        write_line(stdin, request)?;
-        thread::Builder::new()
-            .name("child-reader".into())
-            .spawn(move || {
-                BufReader::new(stdout)
-                    .lines()
-                    .map_while(|line| serde_json::from_str(&line.ok()?).ok())
-                    .try_for_each(|message| sender.send(message).ok())
-            })?;
+        rustix::io::ioctl_fionbio(child.pipe.get_ref(), true)?;
+        let stdin = child.process.stdin.as_mut();
+        write_line(stdin.ok_or(io::ErrorKind::BrokenPipe)?, request)?;
         Ok(child)
+    }
+
+    pub fn listen(&mut self, patience: Duration) -> Heard<M> {
+        let start = Instant::now();
+        while let Err(error) = self.pipe.read_until(b'\n', &mut self.line) {
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Heard::End;
+            }
+            let left = patience.saturating_sub(start.elapsed()).try_into().ok();
+            let mut pipe = [PollFd::new(self.pipe.get_ref(), PollFlags::IN)];
+            if poll(&mut pipe, left.as_ref()) == Ok(0) {
+                return Heard::Silence;
+            }
+        }
+        let message = serde_json::from_slice(&self.line);
+        self.line.clear();
+        message.map_or(Heard::End, Heard::Message)
     }
 }
 
 impl<M> Child<M> {
     pub fn id(&self) -> u32 {
         self.process.id()
-    }
-
-    pub fn listen(&self, patience: Duration) -> Heard<M> {
-        match self.messages.recv_timeout(patience) {
-            Ok(message) => Heard::Message(message),
-            Err(RecvTimeoutError::Timeout) => Heard::Silence,
-            Err(RecvTimeoutError::Disconnected) => Heard::End,
-        }
     }
 
     /// Kills the child and waits for it. `None` means that it is still there, stuck in the driver:
@@ -175,7 +181,7 @@ mod tests {
 
     #[test]
     fn nonsense_ends_the_conversation() {
-        let child = shell("echo nonsense; echo 1; exec sleep 60");
+        let mut child = shell("echo nonsense; echo 1; exec sleep 60");
         assert_eq!(child.listen(AMPLE), Heard::End);
     }
 }

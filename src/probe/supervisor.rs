@@ -193,7 +193,8 @@ impl Supervisor {
             return;
         };
         let ended = loop {
-            match child.listen(Duration::ZERO) {
+            // A moment lets a scout whose pipe was full go on.
+            match child.listen(Duration::from_millis(5)) {
                 Heard::Message(Message::Refused(problem)) => {
                     break Some(SurveyError::Refused(problem));
                 }

@@ -15,7 +15,7 @@ fn occupancy(host: &Nvml) -> Occupancy {
     let mut command = gpuvitals();
     host.apply(&mut command).arg("probe");
     let request = json!({"options": Options::default(), "known": [], "survey": true});
-    let child = Child::<Value>::spawn(command, &request).unwrap();
+    let mut child = Child::<Value>::spawn(command, &request).unwrap();
     while let Heard::Message(message) = child.listen(Duration::from_secs(60)) {
         if let Some(occupancy) = message.pointer("/Gpu/1/Slow/2") {
             return serde_json::from_value(occupancy.clone()).unwrap();
