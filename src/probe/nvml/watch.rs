@@ -86,16 +86,15 @@ pub fn run(
 
 impl Watch<'_> {
     fn tick(&self, mut reader: Reader) {
+        // The first readings do not wait for the grid.
+        self.tick_once(&mut reader, SystemClock.now());
         if self.request.survey {
-            return self.tick_once(&mut reader, SystemClock.now());
+            return;
         }
         let interval = self.request.options.interval;
-        // The first readings do not wait for a long interval.
-        let mut step = interval.min(SLOW_STEP);
         loop {
-            thread::sleep(next_tick(SystemClock.now(), step));
-            self.tick_once(&mut reader, on_grid(SystemClock.now(), step));
-            step = interval;
+            thread::sleep(next_tick(SystemClock.now(), interval));
+            self.tick_once(&mut reader, on_grid(SystemClock.now(), interval));
         }
     }
 
