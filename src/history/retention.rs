@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
+use super::tables::TELLING_RESULTS;
 use super::{Result, database};
 use crate::model::Timestamp;
 
@@ -87,21 +88,20 @@ impl Retention {
                 return Ok(true);
             }
         }
-        let (bytes, free_pages): (i64, i64) = db
-            .prepare_cached(
-                "SELECT page_count * page_size, freelist_count
-                 FROM pragma_page_count, pragma_page_size, pragma_freelist_count",
-            )?
-            .query_row([], |row| row.try_into())?;
+        let pages = |pragma| {
+            let mut select = db.prepare_cached(pragma)?;
+            select.query_row([], |row| row.get::<_, i64>(0))
+        };
+        let bytes = pages("PRAGMA page_count")? * pages("PRAGMA page_size")?;
         let excess = (bytes as u64).saturating_sub(self.size_bytes - self.log_bytes());
         if excess == 0 {
             return Ok(false);
         }
+        let free_pages = pages("PRAGMA freelist_count")?;
         if free_pages > 0 {
             database::shrink(db, 4096)?;
             // A file that was vacuumed by hand may be unable to shrink.
-            let left: i64 = db.pragma_query_value(None, "freelist_count", |row| row.get(0))?;
-            return Ok(left < free_pages);
+            return Ok(pages("PRAGMA freelist_count")? < free_pages);
         }
         let chunks = (excess >> 18).clamp(1, 64);
         Ok(delete_chunks(db, "true", chunks)? || delete_oldest_plain_rows(db)?)
@@ -116,14 +116,15 @@ fn delete_chunks(db: &Connection, condition: &str, limit: u64) -> Result<bool> {
         && db.execute(&format!("DELETE FROM chunks WHERE id IN ({chosen})"), [])? > 0)
 }
 
-/// The last resort: the oldest twentieth of the summaries, events, runs or workloads, whichever
-/// take most room, so that a flood of one kind costs the others nothing.
+/// The last resort: the oldest twentieth of the summaries, events, runs, workloads or benchmark
+/// results, whichever take most room, so that a flood of one kind costs the others nothing.
 fn delete_oldest_plain_rows(db: &Connection) -> Result<bool> {
     let tables = [
         ("summaries", "hour"),
         ("event_log", "id"),
         ("run_log", "last_seen_ms"),
         ("workload_log", "slot"),
+        ("benchmark_log", "id"),
     ];
     let mut largest = (0, tables[0]);
     for (table, age) in tables {
@@ -135,10 +136,14 @@ fn delete_oldest_plain_rows(db: &Connection) -> Result<bool> {
         largest = largest.max((bytes, (table, age)));
     }
     let (table, age) = largest.1;
+    let spare = match table {
+        "benchmark_log" => format!("id NOT IN ({})", TELLING_RESULTS.replace("?1", "0")),
+        _ => "true".into(),
+    };
     let delete = format!(
-        "DELETE FROM {table} WHERE {age} <= (
-           SELECT {age} FROM {table} ORDER BY {age}
-           LIMIT 1 OFFSET (SELECT count(*) / 20 FROM {table}))"
+        "DELETE FROM {table} WHERE {spare} AND {age} <= (
+           SELECT {age} FROM {table} WHERE {spare} ORDER BY {age}
+           LIMIT 1 OFFSET (SELECT count(*) / 20 FROM {table} WHERE {spare}))"
     );
     let deleted = largest.0 > 16 << 10 && db.execute(&delete, [])? > 0;
     if deleted && table == "workload_log" {

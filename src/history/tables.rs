@@ -7,6 +7,17 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use super::{Error, Period, Reader, Result, database, series};
 use crate::model::{AppRun, BenchResult, Event, Gpu, Timestamp, Verdict, catalogue};
 
+/// The ids above `?1` of the results that verdicts rest on: of each kind, the first ten healthy
+/// ones and the newest ten.
+pub const TELLING_RESULTS: &str = "SELECT id FROM (
+      SELECT id, verdict,
+        sum(verdict = 'healthy') OVER (alike ORDER BY id) AS healthy_so_far,
+        row_number() OVER (alike ORDER BY id DESC) AS age
+      FROM benchmark_log NOT INDEXED WHERE id > ?1
+      WINDOW alike AS (PARTITION BY uuid, benchmark, driver_version, kernel_version,
+        conditions ->> 'power_limit_watts', conditions ->> 'pcie_link', conditions ->> 'peer'))
+    WHERE age <= 10 OR (verdict = 'healthy' AND healthy_so_far <= 10)";
+
 pub fn add_benchmark_results(dir: &Path, gpus: &[Gpu], results: &[BenchResult]) -> Result<()> {
     as_guest(dir, |db| {
         for gpu in gpus {
@@ -146,19 +157,9 @@ impl Reader {
         if !self.db.prepare_cached(any)?.exists([after])? {
             return Ok((Vec::new(), after));
         }
-        let mut select = self.db.prepare_cached(
-            "SELECT * FROM benchmark_log WHERE id IN (
-               SELECT id FROM (
-                 SELECT id, verdict,
-                   sum(verdict = 'healthy') OVER (alike ORDER BY id) AS healthy_so_far,
-                   row_number() OVER (alike ORDER BY id DESC) AS age
-                 FROM benchmark_log NOT INDEXED WHERE id > ?
-                 WINDOW alike AS (PARTITION BY uuid, benchmark, driver_version, kernel_version,
-                   conditions ->> 'power_limit_watts', conditions ->> 'pcie_link',
-                   conditions ->> 'peer'))
-               WHERE age <= 10 OR (verdict = 'healthy' AND healthy_so_far <= 10))
-             ORDER BY id",
-        )?;
+        let select =
+            format!("SELECT * FROM benchmark_log WHERE id IN ({TELLING_RESULTS}) ORDER BY id");
+        let mut select = self.db.prepare_cached(&select)?;
         let (mut results, mut last) = (Vec::new(), after);
         let mut rows = select.query([after])?;
         while let Some(row) = rows.next()? {

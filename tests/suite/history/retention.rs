@@ -110,3 +110,24 @@ fn a_step_back_overwrites_nothing() {
     assert_eq!(after.len(), 120);
     assert!(before.iter().all(|sample| after.contains(sample)));
 }
+
+#[test]
+fn a_flood_of_benchmark_results_stays_within_the_size_and_spares_what_verdicts_need() {
+    let retention = Retention {
+        size_bytes: 256 << 10,
+        time: None,
+    };
+    let rig = Rig::open(TempDir::new().unwrap(), retention, T0);
+    let nth = |n: i64| result(T0 + n * 60_000, 2e12, Verdict::Healthy);
+    for n in 0..3000 {
+        rig.writer.record(&Record::Benchmark(Box::new(nth(n))));
+    }
+    crate::support::eventually("the history has shrunk", || {
+        rig.writer.flush().unwrap();
+        let count = select(rig.path(), "SELECT count(*) FROM benchmarks");
+        (count < 1000.0 && rig.status(&SIZE)? <= 262_144.0).then_some(())
+    });
+    let telling = Reader::open(rig.path()).unwrap().benchmark_results(0);
+    let expected: Vec<_> = (0..10).chain(2990..3000).map(nth).collect();
+    assert_eq!(telling.unwrap().0, expected);
+}
