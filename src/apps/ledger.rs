@@ -228,7 +228,10 @@ fn opening(before: &[Sample], frame: &Frame) -> Option<Frame> {
             && each.value > 0.0
             && !known.contains(&(each.metric, &each.labels))
     });
-    let zero = |sample: &Sample| Sample::labelled(sample.metric, sample.labels.clone(), 0.0);
+    let zero = |sample: &Sample| Sample {
+        value: 0.0,
+        ..sample.clone()
+    };
     let samples: Vec<Sample> = new.map(zero).collect();
     let at = Moment {
         wall: Timestamp(frame.at.wall.0 - 1),

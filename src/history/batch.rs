@@ -1,6 +1,7 @@
 //! Records that wait in memory for the next commit.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use rusqlite::Connection;
 
@@ -8,28 +9,28 @@ use super::block::{Column, Packer};
 use super::codec::Effort;
 use super::{Result, head, series, tables, usage};
 use crate::model::{
-    AppRun, BenchResult, Event, Frame, Gpu, Labels, Metric, Record, Source, Storage, Uuid,
+    AppRun, BenchResult, Event, Frame, Gpu, Metric, Record, Sample, SharedLabels, Source, Storage,
+    Uuid,
 };
 
-/// About what a batch may take while the disk refuses it: 15 minutes of 500 series at 1 Hz. Frames
+/// About what a batch may take while the disk refuses it: half an hour of 500 series at 1 Hz. Frames
 /// and the rarer records each have that much, so that an XID is kept when samples no longer are.
 const LIMIT_BYTES: usize = 8 << 20;
-const SAMPLE_BYTES: usize = 16;
 const ENTRY_BYTES: usize = 160;
 
-type SeriesKey = (&'static Metric, Labels);
+type SeriesKey = (&'static Metric, SharedLabels);
 
-/// The ids of series that are known to be stored, by the id of their GPU.
-pub type SeriesIds = HashMap<i64, HashMap<SeriesKey, i64>>;
+/// The series of the last row of each GPU and source, and their ids. The next row mostly has the
+/// same ones, in the same order.
+pub type SeriesIds = HashMap<(i64, Source), (Vec<SeriesKey>, Vec<i64>)>;
 
 /// Frames of one GPU and source that make one row of the head.
 struct Row {
     gpu: Option<Uuid>,
     source: Source,
-    first_ms: i64,
-    last_ms: i64,
-    columns: Vec<(SeriesKey, Column)>,
-    places: HashMap<SeriesKey, usize>,
+    series: Vec<SeriesKey>,
+    /// Each time, with a value for each of the series known by then, or NaN.
+    ticks: Vec<(i64, Vec<f64>)>,
 }
 
 #[derive(Default)]
@@ -80,12 +81,7 @@ impl Batch {
     }
 
     fn add_frame(&mut self, frame: &Frame) -> bool {
-        let mut stored = frame
-            .samples
-            .iter()
-            .filter(|sample| sample.metric.storage == Storage::Samples && sample.value.is_finite())
-            .peekable();
-        if stored.peek().is_none() {
+        if !frame.samples.iter().any(is_stored) {
             return true;
         }
         if self.frame_bytes > LIMIT_BYTES {
@@ -95,43 +91,17 @@ impl Batch {
         let fresh = self.rows.len();
         let key = (frame.gpu.clone(), frame.source);
         let index = self.latest_rows.entry(key).or_insert(fresh);
-        let continues = |row: &Row| time == row.last_ms || head::follows(row.last_ms, time);
-        if !self.rows.get(*index).is_some_and(continues) {
+        let last_ms = self.rows.get(*index).map(|row| *row.times().end());
+        if !last_ms.is_some_and(|last| time == last || head::follows(last, time)) {
             *index = fresh;
             self.rows.push(Row {
                 gpu: frame.gpu.clone(),
                 source: frame.source,
-                first_ms: time,
-                last_ms: time,
-                columns: Vec::new(),
-                places: HashMap::new(),
+                series: Vec::with_capacity(frame.samples.len()),
+                ticks: Vec::new(),
             });
         }
-        let row = &mut self.rows[*index];
-        row.last_ms = time;
-        // A frame mostly has the series of the one before it, in the same order.
-        let mut place = 0;
-        for sample in stored {
-            let fits = |((metric, labels), _): &(SeriesKey, Column)| {
-                *metric == sample.metric && *labels == sample.labels
-            };
-            if !row.columns.get(place).is_some_and(fits) {
-                let key = (sample.metric, sample.labels.clone());
-                place = *row.places.entry(key).or_insert_with_key(|key| {
-                    self.frame_bytes += ENTRY_BYTES;
-                    row.columns.push((key.clone(), Column::default()));
-                    row.columns.len() - 1
-                });
-            }
-            let column = &mut row.columns[place].1;
-            place += 1;
-            match column.values.last_mut() {
-                // Within one millisecond the later frame replaces the earlier.
-                Some(last) if column.times.last() == Some(&time) => *last = sample.value,
-                _ => column.push(time, sample.value),
-            }
-            self.frame_bytes += SAMPLE_BYTES;
-        }
+        self.frame_bytes += self.rows[*index].add(frame);
         true
     }
 
@@ -169,27 +139,73 @@ impl Batch {
     }
 }
 
+fn is_stored(sample: &Sample) -> bool {
+    sample.metric.storage == Storage::Samples && sample.value.is_finite()
+}
+
 impl Row {
+    fn times(&self) -> RangeInclusive<i64> {
+        self.ticks[0].0..=self.ticks[self.ticks.len() - 1].0
+    }
+
+    /// Gives about the bytes that the frame takes.
+    fn add(&mut self, frame: &Frame) -> usize {
+        let (time, known) = (frame.at.wall.0, self.series.len());
+        // Within one millisecond the later frame replaces the earlier.
+        let earlier = self.ticks.pop_if(|tick| tick.0 == time);
+        let mut values = earlier.map_or_else(Vec::new, |tick| tick.1);
+        values.resize(known, f64::NAN);
+        // A frame mostly has the series of the one before it, in the same order.
+        let (mut place, mut places) = (0, None::<HashMap<SeriesKey, usize>>);
+        for sample in frame.samples.iter().filter(|sample| is_stored(sample)) {
+            let fits = |key: &SeriesKey| key.0 == sample.metric && key.1 == sample.labels;
+            if !self.series.get(place).is_some_and(fits) {
+                let key = (sample.metric, sample.labels.clone());
+                let index = || self.series[..known].iter().cloned().zip(0..).collect();
+                place = match places.get_or_insert_with(index).get(&key) {
+                    Some(&place) => place,
+                    None => {
+                        self.series.push(key);
+                        values.push(f64::NAN);
+                        values.len() - 1
+                    }
+                };
+            }
+            values[place] = sample.value;
+            place += 1;
+        }
+        let bytes = size_of_val(&values[..]) + (values.len() - known + 1) * ENTRY_BYTES;
+        self.ticks.push((time, values));
+        bytes
+    }
+
     fn write(&self, db: &Connection, ids: &mut SeriesIds) -> Result<u64> {
         let gpu_id = match &self.gpu {
             Some(uuid) => series::gpu_id(db, uuid.as_str(), None)?,
             None => series::HOST,
         };
-        let ids = ids.entry(gpu_id).or_default();
-        let mut packer = Packer::new(Effort::Quick);
-        for (key, column) in &self.columns {
-            let id = match ids.get(key) {
-                Some(&known) => known,
-                None => {
-                    let id = series::id(db, gpu_id, key.0, &key.1)?;
-                    *ids.entry(key.clone()).or_insert(id)
-                }
+        let (known, ids) = ids.entry((gpu_id, self.source)).or_default();
+        if *known != self.series {
+            let earlier: HashMap<_, _> = known.iter().zip(ids.iter().copied()).collect();
+            let id = |key: &SeriesKey| match earlier.get(key) {
+                Some(&id) => Ok(id),
+                None => series::id(db, gpu_id, key.0, &key.1),
             };
+            *ids = self.series.iter().map(id).collect::<Result<_>>()?;
+            known.clone_from(&self.series);
+        }
+        let (mut packer, mut column) = (Packer::new(Effort::Quick), Column::default());
+        for (place, &id) in ids.iter().enumerate() {
+            column.clear();
+            for (time, values) in &self.ticks {
+                if let Some(&value) = values.get(place).filter(|value| !value.is_nan()) {
+                    column.push(*time, value);
+                }
+            }
             packer.add(id, &column.times, &column.values);
         }
         let block = packer.finish();
-        let times = self.first_ms..=self.last_ms;
-        head::append(db, (gpu_id, self.source as i64), times, &block)?;
+        head::append(db, (gpu_id, self.source as i64), self.times(), &block)?;
         Ok(block.len() as u64)
     }
 }
@@ -198,7 +214,7 @@ impl Row {
 mod tests {
     use super::*;
     use crate::model::catalogue::readings::POWER;
-    use crate::model::{Moment, Sample, Timestamp};
+    use crate::model::{Moment, Timestamp};
 
     #[test]
     fn a_full_batch_drops_frames_and_still_takes_events() {

@@ -211,7 +211,8 @@ impl<'a> Packed<'a> {
             };
             let count = times
                 .varint()
-                .filter(|count| (1..=HOUR_MS as u64).contains(count))? as usize;
+                .filter(|count| (1..=HOUR_MS as u64).contains(count))?
+                as usize;
             times.integers(count, &mut out.times, |time| time)?;
             let [kind @ (FOLLOWS | OPPOSES), rest @ ..] = column.0 else {
                 return column.scaled_values(count, &mut out.values);

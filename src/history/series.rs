@@ -1,11 +1,12 @@
 //! Which GPUs and series the history knows.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use rusqlite::{Connection, OptionalExtension};
 
 use super::{Error, Result};
-use crate::model::{Gpu, Kind, Labels, Metric, Selection, SelectionError};
+use crate::model::{Gpu, Kind, Metric, Selection, SelectionError};
 
 /// The GPU id of the host's own series.
 pub const HOST: i64 = 0;
@@ -77,7 +78,7 @@ pub fn gpu_id(db: &Connection, uuid: &str, index: Option<u32>) -> Result<i64> {
 }
 
 /// The id of a series, which is added if it is new.
-pub fn id(db: &Connection, gpu_id: i64, metric: &Metric, labels: &Labels) -> Result<i64> {
+pub fn id(db: &Connection, gpu_id: i64, metric: &Metric, labels: &[Cow<str>]) -> Result<i64> {
     let named = metric.labels.iter().copied().zip(labels);
     let labels = serde_json::json!(named.collect::<BTreeMap<_, _>>()).to_string();
     let mut select =

@@ -10,7 +10,7 @@ use super::block::{Block, Column, Packer};
 use super::codec::Effort;
 use super::weights::median_interval;
 use super::{Result, hour_of};
-use crate::model::{Labels, Metric, Sample, Uuid};
+use crate::model::{Metric, Sample, SharedLabels, Uuid};
 
 const BUFFERED_SAMPLES: usize = 1 << 17;
 
@@ -49,7 +49,7 @@ pub(super) struct Card {
     pub index: u32,
     pub interval_ms: Option<i64>,
     /// A block numbers its columns by their place in this list.
-    pub columns: Vec<(&'static Metric, Labels, Column)>,
+    pub columns: Vec<(&'static Metric, SharedLabels, Column)>,
     /// Position and length in the file, by hour.
     pub blocks: BTreeMap<i64, Vec<(u64, usize)>>,
 }
@@ -106,7 +106,7 @@ impl Spool {
             *first_row = format!("{time_ms}: {}", values.join(" "));
         }
         for (usual, sample) in samples.iter().enumerate() {
-            let fits = |(metric, labels, _): &(&'static Metric, Labels, Column)| {
+            let fits = |(metric, labels, _): &(&'static Metric, SharedLabels, Column)| {
                 *metric == sample.metric && *labels == sample.labels
             };
             let place = match columns.get(usual).is_some_and(fits) {

@@ -56,6 +56,12 @@ pub trait Clock: Send + Sync {
     fn now(&self) -> Moment;
 }
 
+/// The silence after which a GPU counts as hung and its readings expire: three missed ticks, and
+/// some slack for a busy host.
+pub fn patience(interval: Duration) -> Duration {
+    interval * 3 + Duration::from_secs(2)
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SystemClock;
 

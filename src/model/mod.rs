@@ -10,10 +10,12 @@ mod selection;
 mod workload;
 
 pub use catalogue::{Kind, Metric, Scope, Storage, Unit};
-pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration};
+pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration, patience};
 pub use gpu::{Gpu, Occupancy, Process, Uuid};
 pub use readable::readable;
-pub use record::{AppRun, DriverState, Event, Frame, Labels, Record, Sample, Sink, Source};
+pub use record::{
+    AppRun, DriverState, Event, Frame, Labels, Record, Sample, SharedLabels, Sink, Source,
+};
 pub use result::{BenchResult, Conditions, Verdict};
 pub use selection::{Selection, SelectionError};
 pub use workload::{Amounts, Usage, Workload, WorkloadKind};

@@ -1,6 +1,7 @@
 //! What sources hand to the daemon.
 
 use std::borrow::Cow;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -40,10 +41,22 @@ pub enum DriverState {
 /// Label values, in the order of [`Metric::labels`].
 pub type Labels = Vec<Cow<'static, str>>;
 
+/// Labels that are cheap to copy, as a sample's are with every tick.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SharedLabels(Option<Arc<Labels>>);
+
+impl Deref for SharedLabels {
+    type Target = [Cow<'static, str>];
+
+    fn deref(&self) -> &Self::Target {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub metric: &'static Metric,
-    pub labels: Labels,
+    pub labels: SharedLabels,
     pub value: f64,
 }
 
@@ -62,14 +75,14 @@ impl Sample {
         );
         Self {
             metric,
-            labels,
+            labels: SharedLabels((!labels.is_empty()).then(|| Arc::new(labels))),
             value,
         }
     }
 }
 
 /// All that one source knows of one GPU, or of the host, at one moment. It replaces that source's
-/// previous frame, so a series that it leaves out is absent.
+/// previous frame, so a series that it leaves out is absent. It has no series twice.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
     pub source: Source,

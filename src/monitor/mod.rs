@@ -13,7 +13,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::model::catalogue::derived;
-use crate::model::{DriverState, Frame, Gpu, Labels, Metric, Moment, Record, Source, Uuid};
+use crate::model::{
+    DriverState, Frame, Gpu, Labels, Metric, Moment, Record, Source, Uuid, patience,
+};
 use load::{Load, TRACKED};
 pub use window::Window;
 
@@ -67,7 +69,7 @@ impl LoadMonitor {
     /// Takes a frame of readings into the averages and peaks, and adds the GPU's busy time to it.
     /// It comes before [`Self::observe`], so that the history can store the frame in between.
     pub fn integrate(&mut self, frame: &mut Frame) {
-        let (interval, patience) = (self.interval, self.patience());
+        let (interval, patience) = (self.interval, patience(self.interval));
         if let (Source::Readings, Some(gpu)) = (frame.source, &frame.gpu) {
             self.state(gpu).load.add(frame, interval, patience);
         }
@@ -228,13 +230,8 @@ impl LoadMonitor {
         self.gpus.entry(gpu.clone()).or_default()
     }
 
-    /// The age at which readings expire: three missed ticks, and some slack for a busy host.
-    fn patience(&self) -> Duration {
-        self.interval * 3 + Duration::from_secs(2)
-    }
-
     fn is_fresh(&self, at: Moment, now: Moment) -> bool {
-        now.since(at) < self.patience()
+        now.since(at) < patience(self.interval)
     }
 }
 

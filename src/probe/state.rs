@@ -15,11 +15,6 @@ const EVENTS_A_MINUTE: u32 = 60;
 /// How often each group was read, and how long that took.
 pub type Reads = BTreeMap<Group, (u64, Duration)>;
 
-/// The silence after which a GPU counts as hung.
-pub fn patience(interval: Duration) -> Duration {
-    interval * 3 + Duration::from_secs(2)
-}
-
 #[derive(Default)]
 pub struct State {
     /// When it last gave readings, or else when it was first listed.

@@ -7,12 +7,14 @@ use std::time::Duration;
 use super::kernel_log::Logged;
 use super::protocol::{Message, News};
 use super::roster::Roster;
-use super::state::{Reads, State, patience};
+use super::state::{Reads, State};
 use super::survey::{HUNG, trouble};
 use super::xid::{self, Witness};
 use super::{Group, Options};
 use crate::model::catalogue::readings::*;
-use crate::model::{DriverState, Event, Frame, Gpu, Moment, Record, Sample, Sink, Source, Uuid};
+use crate::model::{
+    DriverState, Event, Frame, Gpu, Moment, Record, Sample, Sink, Source, Uuid, patience,
+};
 
 /// How long the inventory waits for a GPU that has not said who it is.
 const ROLL_CALL: Duration = Duration::from_secs(4);

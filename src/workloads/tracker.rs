@@ -76,7 +76,7 @@ impl Tracker {
     pub fn new(limits: Limits, interval: Duration, origins: &[Origin]) -> Self {
         Self {
             limits,
-            patience: interval * 3 + Duration::from_secs(2),
+            patience: crate::model::patience(interval),
             sources: (origins.iter().map(|&origin| (origin, Heard::default()))).collect(),
             owners: Owners::new(),
             unknown: Owner::unknown(),

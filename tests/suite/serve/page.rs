@@ -1,7 +1,6 @@
 //! The whole `/metrics` page.
 
 use std::fs;
-use std::io::Read;
 use std::time::{Duration, Instant};
 
 use gpuvitals::apps::{AllocatorField, DistributedField, Field, GpuField, Group};
