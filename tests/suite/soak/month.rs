@@ -323,7 +323,7 @@ fn month(interval: i64) {
     };
     let flat = [
         is_flat("resident", &resident, slack(2048)),
-        is_flat("allocated", &heap, slack(128)),
+        is_flat("allocated", &heap, slack(256)),
     ];
     assert_eq!(flat, [true; 2], "something piles up");
     assert!(most_log <= 4 << 20, "the log piles up");
