@@ -29,16 +29,31 @@ impl Ledger {
         run.ranks.get(&push.rank)
     }
 
+    /// How many instructions the push adds to its rank.
+    fn new_names(&self, push: &Push) -> usize {
+        let rank = self.rank(push);
+        let is_new = |name| rank.is_none_or(|rank| rank.instruction(name).is_err());
+        let pushed = push.instructions.iter();
+        pushed.filter(|each| is_new(&each.name)).count()
+    }
+
+    /// Whether the push fits without another rank making way.
+    pub fn has_room(&self, push: &Push) -> bool {
+        let runs = self.apps.values().flat_map(|app| app.runs.values());
+        let names = runs
+            .flat_map(Run::pushes)
+            .map(|last| last.instructions.len());
+        let new = self.new_names(push);
+        (self.ranks < limits::RANKS || self.rank(push).is_some())
+            && (new == 0 || names.sum::<usize>() + new <= limits::INSTRUCTIONS_IN_ALL)
+    }
+
     pub fn accept(&mut self, push: &Push, now: Moment) -> Result<Outcome, Refusal> {
         let known = self.rank(push);
         if known.is_some_and(|rank| rank.last.sequence >= push.sequence) {
             return Ok(Outcome::Superseded);
         }
-        let names = known.map_or(push.instructions.len(), |rank| {
-            let pushed = push.instructions.iter();
-            let new = pushed.filter(|each| rank.instruction(&each.name).is_err());
-            rank.last.instructions.len() + new.count()
-        });
+        let names = known.map_or(0, |rank| rank.last.instructions.len()) + self.new_names(push);
         if names > limits::INSTRUCTIONS {
             return Err(Refusal::Invalid(format!(
                 "instructions: a run may have {} names, and this makes {names}; send the slowest only",
@@ -68,10 +83,8 @@ impl Ledger {
 
     /// The push's rank, made if it is new.
     fn admit(&mut self, push: &Push, now: Moment) -> Result<(&mut Totals, &mut Rank), Refusal> {
-        if self.rank(push).is_none() {
-            self.make_room(push, now)?;
-            self.ranks += 1;
-        }
+        self.make_room(push, now)?;
+        self.ranks += usize::from(self.rank(push).is_none());
         self.note_change();
         let app = self.apps.entry(push.app.clone()).or_default();
         let run = app.runs.entry(push.run.clone()).or_insert_with(|| {
@@ -111,14 +124,22 @@ impl Ledger {
             })?;
             idlest_app = Some(name.clone());
         }
-        if self.ranks >= limits::RANKS {
-            self.evict_ended_ranks();
-        }
-        if self.ranks >= limits::RANKS {
-            return Err(Refusal::Full(format!(
-                "run: {} ranks are running, which is the limit; end each run with \"final\": true",
-                limits::RANKS
-            )));
+        while !self.has_room(push) {
+            if self.evict_ended_ranks(push) {
+                continue;
+            }
+            return Err(Refusal::Full(
+                match self.ranks >= limits::RANKS && self.rank(push).is_none() {
+                    true => format!(
+                        "run: {} ranks are running, which is the limit; end each run with \"final\": true",
+                        limits::RANKS
+                    ),
+                    false => format!(
+                        "instructions: the running ranks may have {} names in all; send the slowest only",
+                        limits::INSTRUCTIONS_IN_ALL
+                    ),
+                },
+            ));
         }
         if let Some(name) = idlest_app {
             self.apps.remove(&name);
@@ -128,16 +149,20 @@ impl Ledger {
     }
 
     /// Drops the older half of the ended ranks, so that many new ones share one wait for the disk.
-    fn evict_ended_ranks(&mut self) {
-        let ended = self.ranks_mut().filter(|rank| rank.ended);
+    /// The push's own stays. False if there is none to drop.
+    fn evict_ended_ranks(&mut self, push: &Push) -> bool {
+        let may_go = |Rank { ended, last, .. }: &Rank| {
+            *ended && (last.rank, &last.run, &last.app) != (push.rank, &push.run, &push.app)
+        };
+        let ended = self.ranks_mut().filter(|rank| may_go(rank));
         let mut heard: Vec<Duration> = ended.map(|rank| rank.heard.monotonic).collect();
         heard.sort_unstable();
         let Some(&median) = heard.get(heard.len() / 2) else {
-            return;
+            return false;
         };
         for app in self.apps.values_mut() {
             app.runs.retain(|_, run| {
-                let old = |_: &u32, rank: &mut Rank| rank.ended && rank.heard.monotonic <= median;
+                let old = |_: &u32, rank: &mut Rank| may_go(rank) && rank.heard.monotonic <= median;
                 let evicted = run.ranks.extract_if(.., old);
                 self.evicted
                     .extend(evicted.filter_map(|(_, rank)| rank.record()));
@@ -145,6 +170,7 @@ impl Ledger {
             });
         }
         self.ranks = self.ranks_mut().count();
+        true
     }
 
     pub fn take_evicted(&mut self) -> Vec<AppRun> {

@@ -37,6 +37,8 @@ pub mod limits {
     pub const RANKS: usize = 1024;
     /// Names in one rank's run, and names with series of their own in one application.
     pub const INSTRUCTIONS: usize = 256;
+    /// Names in all ranks together. With it, the state of all ranks fits into one commit.
+    pub const INSTRUCTIONS_IN_ALL: usize = 16_384;
     /// After this long without a push, a rank has ended.
     pub const SILENCE: Duration = Duration::from_mins(5);
     /// After this long without a push, a run leaves memory, and its gauges go.
@@ -94,14 +96,14 @@ impl Apps {
         }
     }
 
-    /// Takes a push if that needs no disk, which is so for all but a rank's first.
+    /// Takes a push if that needs no disk, which is so for all but a rank's first while there is room.
     pub fn accept_known(&self, push: &Push) -> Option<Result<Outcome, Refusal>> {
         if let Err(refusal) = push.check() {
             return Some(Err(refusal));
         }
         let mut ledger = self.ledger();
         ledger.rank(push)?;
-        Some(ledger.accept(push, self.clock.now()))
+        (ledger.has_room(push)).then(|| ledger.accept(push, self.clock.now()))
     }
 
     /// Takes any push, and may wait for the disk.

@@ -333,6 +333,30 @@ fn instruction_names_are_bounded_and_none_of_their_calls_is_lost() {
     );
 }
 
+#[test]
+fn other_ended_ranks_make_room_for_names_and_running_ones_do_not() {
+    let mut bench = Bench::new();
+    let push = |rank: usize, sequence: u64, names: usize, is_final: bool| {
+        let instruction = |n: usize| json!({"name": n.to_string(), "count": 1, "seconds": 1});
+        let instructions: Value = (0..names).map(instruction).collect();
+        bench.push(json!({"rank": rank, "sequence": sequence, "final": is_final, "instructions": instructions}))
+    };
+    let (names, ranks) = (
+        limits::INSTRUCTIONS,
+        limits::INSTRUCTIONS_IN_ALL / limits::INSTRUCTIONS,
+    );
+    push(0, 1, 1, true).unwrap();
+    for rank in 1..ranks {
+        push(rank, 1, names, false).unwrap();
+    }
+    push(ranks, 1, names - 1, false).unwrap();
+    assert!(matches!(push(0, 2, 2, true), Err(Refusal::Full(text)) if text.contains("in all")));
+    push(ranks, 2, 0, true).unwrap();
+    assert_eq!(push(0, 2, 2, true), Ok(Outcome::Counted));
+    let calls = bench.values(&INSTRUCTION_CALLS);
+    assert_eq!(calls.iter().sum::<f64>(), (ranks * names + 1) as f64);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
