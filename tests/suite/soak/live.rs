@@ -30,6 +30,8 @@ const PROBE_SLACK: Footprint = Footprint {
     descriptors: 0,
     threads: 0,
 };
+/// After many faults, the probe looks for a way back only every two minutes.
+const RECOVERY_TIME: Duration = Duration::from_secs(150);
 /// The log's share of the history, which it passes only while a reader is open.
 const LOG_BYTES: u64 = 4 << 20;
 
@@ -153,15 +155,13 @@ fn soak(length: &str) {
     let daemon = &owned;
     let guest = || retarget(host.apply(&mut gpuvitals()));
     let all_are_read = || {
-        eventually("every GPU is read", || {
-            let page = daemon.scrape();
-            let up = page
-                .find("gpu_up", &[])
-                .into_iter()
-                .map(|series| series.value);
-            (up.sum::<f64>() == f64::from(GPUS)).then_some(())
-        })
+        let start = Instant::now();
+        while (daemon.scrape().find("gpu_up", &[]).iter()).any(|series| series.value == 0.0) {
+            assert!(start.elapsed() < RECOVERY_TIME, "a GPU stays down");
+            sleep(Duration::from_millis(100));
+        }
     };
+    daemon.await_value("gpuvitals_driver_up", &[], Some(1.0));
     all_are_read();
 
     let period = &Period {

@@ -61,7 +61,7 @@ fn each_sample(dir: &Path, metric: &str, mut each: impl FnMut(&Series, i64, f64)
 }
 
 /// One number from the file, as any SQLite client would read it.
-fn select(dir: &Path, sql: &str) -> f64 {
+pub fn select(dir: &Path, sql: &str) -> f64 {
     let flags = rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY;
     let db = rusqlite::Connection::open_with_flags(dir.join("history.db"), flags).unwrap();
     db.query_row(sql, [], |row| row.get(0)).unwrap()
