@@ -2,8 +2,10 @@
 
 mod bench;
 mod clients;
+mod fuzz;
 mod history;
 mod layers;
+mod limits;
 mod probe;
 mod serve;
 mod ship;
