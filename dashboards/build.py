@@ -172,6 +172,7 @@ def workloads() -> Dashboard:
     who, name = "sum by (kind, namespace, workload)", "{{kind}} {{namespace}} {{workload}}"
     held, busy, energy = (f"gpu_workload_{part}_total" for part in ["held_seconds", "busy_seconds", "energy_joules"])
     estimate = "The 20 largest. On a shared GPU the split is an estimate."
+    idle_while_held = f"0 * {held}{{{own}}} + on (instance, uuid) group_left () (1 - gpu_utilization_ratio{{{HOSTS}}})"
 
     def largest(expression: str) -> dict[str, str]:
         return {name: f"topk(20, {who} ({expression}))"}
@@ -209,10 +210,9 @@ def workloads() -> Dashboard:
                 ),
                 listing(
                     "Held but not used",
-                    f"topk(20, {who} ({increase(held, own)} * on (instance, uuid) group_left () "
-                    f"clamp_min(1 - rate(gpu_busy_seconds_total{{{HOSTS}}}[$__range]), 0))) / 3600",
+                    f"topk(20, {who} ({increase(held, own)} * avg_over_time(({idle_while_held})[$__range:]))) / 3600",
                     ("Idle GPU-hours", "none"),
-                    "Time held, times the share of the dashboard's range in which the GPU was idle.",
+                    "Time held, times the share of that time in which the GPU was idle.",
                 ),
                 listing("Time held", f"topk(20, {who} ({increase(held, own)})) / 3600", ("GPU-hours", "none")),
                 listing("Energy", f"topk(20, {who} ({increase(energy, own)})) / 3600", ("Energy", "watth"), estimate),

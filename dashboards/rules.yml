@@ -120,7 +120,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} was slow or wrong in a benchmark.
-          description: Drain the GPU and run `gpuvitals bench --gpus {{ $labels.gpu }}`, which gives the reason. Replace a GPU that computes wrongly.
+          description: Drain the GPU and read the reason on its host's status page. Replace a GPU that computes wrongly.
 
       # Finds what a host cannot see alone: a card without siblings, or one whose siblings are as slow.
       - alert: GpuSlowForItsModel
@@ -132,7 +132,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} reaches {{ $value | humanizePercentage }} of the median {{ $labels.name }}.
-          description: Compare its power limit, clocks, driver and cooling with another host's, then run `gpuvitals bench` again.
+          description: Compare its power limit, clocks, driver and cooling with another host's, then run `gpuvitals bench` with the daemon's --data-dir.
 
       - alert: GpuBenchmarkFailing
         expr: increase(gpu_bench_failures_total[1h]) > 0
@@ -151,7 +151,7 @@ groups:
         labels: { severity: info }
         annotations:
           summary: The {{ $labels.kind }} {{ $labels.workload }} has held GPU {{ $labels.gpu }} on {{ $labels.instance }} for an hour without using it.
-          description: Ask its owner to end it. `gpuvitals report` shows what it has used.
+          description: Ask its owner to end it. With the daemon's --data-dir, `gpuvitals report` shows what it has used.
 
       - alert: GpuvitalsDown
         expr: up{job=~".*gpuvitals.*"} == 0
