@@ -330,7 +330,7 @@ fn print(output: Output, reports: &[Report]) -> anyhow::Result<()> {
         "gpu",
         "benchmark",
         "result",
-        "of peak",
+        "of_peak",
         "gain",
         "clock",
         "verdict",
