@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, Statement, params};
 
 use super::{Query, Reader, Result};
 use crate::model::{Amounts, Timestamp, Usage, Uuid, Workload, WorkloadKind};
@@ -18,23 +18,32 @@ fn slot_of(time_ms: i64) -> i64 {
 }
 
 /// What the next commit adds to the rows.
+/// Each slot and GPU has its own in the order of the workloads.
 #[derive(Default)]
-pub struct Pending(HashMap<(i64, Uuid, Arc<Workload>), Usage>);
+pub struct Pending(BTreeMap<(i64, Uuid), Vec<Usage>>);
 
 impl Pending {
     /// Returns how many rows are new.
     pub fn add(&mut self, usages: &[Usage]) -> usize {
-        let before = self.0.len();
-        for usage in usages {
-            let key = (
-                slot_of(usage.end.0),
-                usage.gpu.clone(),
-                usage.workload.clone(),
-            );
-            let sum = self.0.entry(key).and_modify(|sum| sum.add(usage));
-            sum.or_insert_with(|| usage.clone());
+        let mut new = 0;
+        for tick in usages.chunk_by(|a, b| (a.end, &a.gpu) == (b.end, &b.gpu)) {
+            let key = (slot_of(tick[0].end.0), tick[0].gpu.clone());
+            let (sums, mut next) = (self.0.entry(key).or_default(), 0);
+            for usage in tick {
+                // A tick mostly has the workloads of the one before it, in the same order.
+                let place = match sums.get(next) {
+                    Some(sum) if sum.workload == usage.workload => Ok(next),
+                    _ => sums.binary_search_by(|sum| sum.workload.cmp(&usage.workload)),
+                };
+                match place {
+                    Ok(at) => sums[at].add(usage),
+                    Err(at) => sums.insert(at, usage.clone()),
+                }
+                new += usize::from(place.is_err());
+                next = 1 + place.unwrap_or_else(|at| at);
+            }
         }
-        self.0.len() - before
+        new
     }
 
     pub fn write(&self, db: &Connection) -> Result<()> {
@@ -53,21 +62,16 @@ impl Pending {
                energy_joules = coalesce(energy_joules + ?11, energy_joules, ?11),
                peak_memory_bytes = coalesce(max(peak_memory_bytes, ?12), peak_memory_bytes, ?12)",
         )?;
-        for (
-            (slot, gpu, workload),
-            Usage {
-                start,
-                end,
-                amounts,
-                ..
-            },
-        ) in &self.0
-        {
+        let mut find = db.prepare_cached(
+            "SELECT id FROM placements WHERE (uuid, kind, name, namespace, container) = (?, ?, ?, ?, ?)",
+        )?;
+        for usage in self.0.values().flatten() {
+            let amounts = &usage.amounts;
             add.execute(params![
-                slot,
-                placement(db, gpu, workload)?,
-                start.0,
-                end.0,
+                slot_of(usage.end.0),
+                placement(db, &mut find, usage)?,
+                usage.start.0,
+                usage.end.0,
                 amounts.held_seconds,
                 amounts.gpu_seconds,
                 amounts.idle_seconds,
@@ -82,7 +86,8 @@ impl Pending {
     }
 }
 
-fn placement(db: &Connection, gpu: &Uuid, workload: &Workload) -> rusqlite::Result<i64> {
+fn placement(db: &Connection, find: &mut Statement, usage: &Usage) -> rusqlite::Result<i64> {
+    let Usage { gpu, workload, .. } = usage;
     let key = (
         gpu.as_str(),
         workload.kind.label(),
@@ -90,9 +95,6 @@ fn placement(db: &Connection, gpu: &Uuid, workload: &Workload) -> rusqlite::Resu
         &workload.namespace,
         &workload.container,
     );
-    let mut find = db.prepare_cached(
-        "SELECT id FROM placements WHERE (uuid, kind, name, namespace, container) = (?, ?, ?, ?, ?)",
-    )?;
     match find.query_row(key, |row| row.get(0)).optional()? {
         Some(id) => Ok(id),
         None => db
@@ -245,4 +247,44 @@ fn read(row: &Row) -> rusqlite::Result<Usage> {
             peak_memory_bytes: row.get(17)?,
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pending_usage_adds_up_by_slot_gpu_and_workload_in_any_order() {
+        let usage = |(name, gpu, end): (&str, &str, i64)| Usage {
+            workload: Workload::new(WorkloadKind::Job, name),
+            gpu: gpu.into(),
+            start: Timestamp(end - 1),
+            end: Timestamp(end),
+            amounts: Amounts {
+                held_seconds: 1.0,
+                ..Amounts::default()
+            },
+        };
+        let mut pending = Pending::default();
+        assert_eq!(pending.add(&[("c", "0", 1), ("a", "0", 1)].map(usage)), 2);
+        let next = [
+            ("a", "0", 2),
+            ("b", "0", 2),
+            ("c", "0", 2),
+            ("a", "1", 2),
+            ("a", "0", SLOT_MS + 1),
+        ];
+        assert_eq!(pending.add(&next.map(usage)), 3);
+        let sums = pending.0.values().flatten();
+        let sums = sums.map(|sum| {
+            format!(
+                "{}{}={}",
+                sum.workload.name, sum.gpu, sum.amounts.held_seconds
+            )
+        });
+        assert_eq!(
+            Vec::from_iter(sums),
+            ["a0=2", "b0=1", "c0=2", "a1=1", "a0=1"]
+        );
+    }
 }

@@ -27,7 +27,7 @@ struct Shown {
 
 impl Series {
     /// Counts a tick. `utilization` is the GPU's.
-    pub fn advance(&mut self, mut parties: Parties, utilization: Option<f64>, limits: Limits) {
+    pub fn advance(&mut self, parties: Parties, utilization: Option<f64>, limits: Limits) {
         if limits.by_process {
             self.by_process = by_process(&parties, utilization, limits.series);
         }
@@ -35,15 +35,20 @@ impl Series {
         let other = self.shown.last_entry();
         let other = other.filter(|last| last.key().kind == WorkloadKind::Other);
         let mut other = other.map(|other| other.remove()).unwrap_or_default();
+        // Both are in order, and mostly the same.
+        let (mut parties, mut new) = (parties.by_workload.into_iter().peekable(), Vec::new());
         self.shown.retain(|workload, shown| {
-            let party = parties.by_workload.remove(workload);
-            party.map(|party| shown.count(party, in_doubt)).is_some()
+            while let Some(party) = parties.next_if(|&(its, _)| its != workload && its < workload) {
+                new.push(party);
+            }
+            let own = parties.next_if(|&(its, _)| its == workload);
+            own.map(|(_, party)| shown.count(party, in_doubt)).is_some()
         });
         let mut rest: Option<Party> = None;
-        for (workload, party) in parties.by_workload {
+        for (workload, party) in new.into_iter().chain(parties) {
             if self.shown.len() < limits.series {
                 self.shown
-                    .entry(workload)
+                    .entry(workload.clone())
                     .or_default()
                     .count(party, in_doubt);
             } else {

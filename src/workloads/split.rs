@@ -1,6 +1,5 @@
 //! Shares one tick of one GPU among its workloads. docs/workloads.md states these rules.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::processes::Owner;
@@ -35,7 +34,8 @@ pub struct Party<'a> {
 
 #[derive(Debug, Default)]
 pub struct Parties<'a> {
-    pub by_workload: BTreeMap<Arc<Workload>, Party<'a>>,
+    /// Sorted, with each workload once.
+    pub by_workload: Vec<(&'a Arc<Workload>, Party<'a>)>,
     /// A holder without processes may have some that are not known to be its own.
     pub in_doubt: bool,
 }
@@ -63,10 +63,20 @@ impl<'a> Parties<'a> {
         processes: impl Iterator<Item = (&'a Process, &'a Owner)>,
         jobs_have_cgroups: bool,
     ) -> Self {
-        let mut parties = Self::default();
-        for (workload, instance) in holds {
-            parties.party(workload).holds.push(*instance);
-        }
+        let holders = holds.chunk_by(|a, b| a.0 == b.0).map(|own| {
+            let holds = own.iter().map(|&(_, instance)| instance).collect();
+            (
+                &own[0].0,
+                Party {
+                    holds,
+                    ..Party::default()
+                },
+            )
+        });
+        let mut parties = Self {
+            by_workload: holders.collect(),
+            in_doubt: false,
+        };
         for (process, owner) in processes {
             let on_device = |(_, instance): &&(_, _)| overlap(*instance, process.gpu_instance);
             let mut holders = holds.iter().filter(on_device).map(|(holder, _)| holder);
@@ -83,15 +93,19 @@ impl<'a> Parties<'a> {
         parties
     }
 
-    fn party(&mut self, workload: &Arc<Workload>) -> &mut Party<'a> {
-        self.by_workload.entry(workload.clone()).or_default()
+    fn party(&mut self, workload: &'a Arc<Workload>) -> &mut Party<'a> {
+        let all = &mut self.by_workload;
+        match all.binary_search_by_key(&workload, |&(other, _)| other) {
+            Ok(at) => &mut all[at].1,
+            Err(at) => &mut all.insert_mut(at, (workload, Party::default())).1,
+        }
     }
 
     /// Fills in each party's amounts, and returns the energy that went to them.
     pub fn split(&mut self, tick: &Tick) -> f64 {
         tick.parts.iter().for_each(|part| self.share(tick, part));
         let mut joules = 0.0;
-        for party in self.by_workload.values_mut() {
+        for (_, party) in &mut self.by_workload {
             let sizes = party.processes.iter().map(|(own, _)| own.memory_bytes);
             let known = !(self.in_doubt && party.processes.is_empty());
             let bytes = sizes.map(|bytes| Some(bytes? as f64));
@@ -106,7 +120,7 @@ impl<'a> Parties<'a> {
     fn share(&mut self, tick: &Tick, part: &Part) {
         // Each party on this part, and the utilization of its processes there if it has any.
         let mut present: Vec<(&mut Amounts, Option<f64>)> = Vec::new();
-        for party in self.by_workload.values_mut() {
+        for (_, party) in &mut self.by_workload {
             let own = party.processes.iter().map(|(process, _)| process);
             let activity = own
                 .filter(|own| part.instance.is_none() || own.gpu_instance == part.instance)

@@ -90,8 +90,13 @@ impl Tracker {
     /// Takes one read of a source, and says whether its problem has changed.
     pub fn hear(&mut self, origin: Origin, listing: Listing, now: Moment) -> bool {
         let heard = self.sources.entry(origin).or_default();
-        if let Some(holds) = listing.holds {
-            (heard.holds, heard.listed) = (holds, now);
+        if let Some(mut holds) = listing.holds {
+            holds.sort_by(|a, b| a.workload.cmp(&b.workload));
+            // A workload that stays the same `Arc` is known again without reading its names.
+            if holds != heard.holds {
+                heard.holds = holds;
+            }
+            heard.listed = now;
         }
         let before = heard.last.replace((now, listing.problem.clone()));
         before.and_then(|(_, problem)| problem) != listing.problem
@@ -271,7 +276,7 @@ impl Tracker {
         state.attributed_joules += parties.split(&tick);
         let gpu = &state.gpu.uuid;
         let usages = parties.by_workload.iter().map(|(workload, party)| Usage {
-            workload: workload.clone(),
+            workload: Arc::clone(workload),
             gpu: gpu.clone(),
             start: Timestamp(now.wall.0 - (tick.seconds * 1e3).round() as i64),
             end: now.wall,
