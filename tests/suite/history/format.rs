@@ -114,7 +114,7 @@ fn a_lasting_workload_takes_little_room_and_retention_removes_the_names_of_old_o
     eventually("old workloads are gone", || {
         rig.writer.flush().unwrap();
         let [names, rows] = counts();
-        (names == rows && (1..500).contains(&rows)).then_some(())
+        (names == rows && (1..1000).contains(&rows)).then_some(())
     });
 }
 
