@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 
 from . import _connection, _launcher
 from ._torch import Allocator, Stopwatch
@@ -39,6 +40,18 @@ class _Total:
         self.count, self.seconds, self.bytes = 0, 0.0, 0
 
 
+class _Block:
+    """One timed block. What it takes does not count for `outer` too."""
+
+    def __init__(self, total: _Total, outer: _Block | None) -> None:
+        self.total, self.outer, self.inner_seconds = total, outer, 0.0
+
+    def add(self, seconds: float) -> None:
+        self.total.seconds += max(0.0, seconds - self.inner_seconds)
+        if self.outer:
+            self.outer.inner_seconds += seconds
+
+
 class Reporter:
     """One rank of one run. Make it with `start`. Any thread may use it."""
 
@@ -46,7 +59,8 @@ class Reporter:
         self._app, self._run, self._rank, self._url = app, run, rank, url
         self._computation, self._communication = _Total(), _Total()
         self._instructions: dict[str, _Total] = {}
-        self._on_gpu: deque[tuple[Stopwatch, _Total]] = deque()
+        self._on_gpu: deque[tuple[Stopwatch, _Block]] = deque()
+        self._phase: ContextVar[_Block | None] = ContextVar("computation or communication", default=None)
         self._lock = threading.Lock()
         self._allocator = Allocator()
         self._warned: set[type] = set()
@@ -62,7 +76,7 @@ class Reporter:
         atexit.register(self.close)
 
     def computation(self) -> AbstractContextManager[None]:
-        """Times a block as computation."""
+        """Times a block as computation, less any communication within it."""
         return self._timed(self._computation)
 
     def communication(self, bytes_transferred: int = 0) -> AbstractContextManager[None]:
@@ -106,32 +120,39 @@ class Reporter:
         if self._is_forked():
             yield
             return
+        is_phase = total is self._computation or total is self._communication
+        block = _Block(total, self._phase.get() if is_phase else None)
+        if is_phase:
+            self._phase.set(block)
         stopwatch, started = None, time.perf_counter()
         with suppress(Exception):
             stopwatch = Stopwatch.start()
         try:
             yield
         finally:
+            if is_phase:
+                self._phase.set(block.outer)
             with self._lock:
                 total.count += 1
                 total.bytes += size
-                total.seconds += 0 if stopwatch else time.perf_counter() - started
+                if not stopwatch:
+                    block.add(time.perf_counter() - started)
             if stopwatch:
                 with self._harmless("cannot time the GPU"):
                     stopwatch.stop()
-                    self._on_gpu.append((stopwatch, total))
+                    self._on_gpu.append((stopwatch, block))
                 self._collect()
 
     def _collect(self) -> bool:
         """Adds up the blocks that the GPU has finished, and says whether any are left."""
         with self._harmless("cannot time the GPU"), self._lock:
             while self._on_gpu:
-                stopwatch, total = self._on_gpu.popleft()
+                stopwatch, block = self._on_gpu.popleft()
                 seconds = stopwatch.seconds()
                 if seconds is None:
-                    self._on_gpu.appendleft((stopwatch, total))
+                    self._on_gpu.appendleft((stopwatch, block))
                     break
-                total.seconds += seconds
+                block.add(seconds)
         return bool(self._on_gpu)
 
     def _report(self, interval: float) -> None:
