@@ -32,10 +32,7 @@ pub struct Task {
 pub enum Message {
     Started(Benchmark),
     /// One configuration of a search.
-    Tried {
-        config: String,
-        value: f64,
-    },
+    Tried(String),
     Measured(Box<Measurement>),
     /// This card cannot run the benchmark.
     Unsupported {

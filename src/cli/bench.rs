@@ -272,7 +272,7 @@ impl Onlooker for Progress {
                 *current = *benchmark;
                 bar.set_message(current.name());
             }
-            Message::Tried { config, .. } => bar.set_message(format!("{current}: trying {config}")),
+            Message::Tried(config) => bar.set_message(format!("{current}: trying {config}")),
             _ => bar.set_position((bar.position() + 1).min(bar.length().unwrap_or(0))),
         }
     }

@@ -223,10 +223,7 @@ impl<'a> Lab<'a> {
                 .sample(benchmark, config, TRIAL_SECONDS)
                 .map_err(|error| fault = Some(error))
                 .ok()?;
-            self.parent.send(&Message::Tried {
-                config: config.describe(),
-                value,
-            });
+            self.parent.send(&Message::Tried(config.describe()));
             Some(1.0 / value)
         });
         fault.map_or(Ok(outcome.best.map_or(plan.untuned, |best| best.row)), Err)
