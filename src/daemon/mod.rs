@@ -7,6 +7,7 @@ mod archive;
 mod benchmarks;
 mod demo;
 mod dispatch;
+mod heap;
 mod workloads;
 
 use std::fs;
@@ -53,6 +54,7 @@ pub struct Options {
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(options: Options) -> anyhow::Result<()> {
+    heap::share_one_arena();
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(serve(options));
@@ -122,6 +124,8 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     };
     let mut ticks = tokio::time::interval(Duration::from_secs(1));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut trims = tokio::time::interval(heap::TRIM_EVERY);
+    trims.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let started = clock.now();
     loop {
         tokio::select! {
@@ -129,6 +133,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
             _ = interrupt.recv() => break,
             _ = release.recv() => probe.release(),
             _ = attach.recv() => probe.attach(),
+            _ = trims.tick() => heap::trim(),
             _ = ticks.tick() => {
                 if options.demo {
                     demo::push(&apps, clock.now().since(started));

@@ -90,6 +90,8 @@ pub fn survey(groups: &[Group], patience: Duration) -> Result<Survey, SurveyErro
 /// `quiet` keeps a library's banner from filling the log when the child is started again and again.
 pub fn spawn(request: &Request, quiet: bool) -> Result<Child<Message>, SurveyError> {
     let mut command = child::own_program("probe");
+    // Its threads mostly sleep, and glibc would give each an arena.
+    command.env("MALLOC_ARENA_MAX", "2");
     if quiet {
         command.stderr(Stdio::null());
     }
