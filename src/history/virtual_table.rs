@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rusqlite::types::ValueRef;
 use rusqlite::vtab::{
-    Context, Filters, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection, VTabCursor,
-    sqlite3_vtab, sqlite3_vtab_cursor,
+    Context, Filters, IndexConstraintOp, IndexInfo, Module, OrderBy, VTab, VTabConnection,
+    VTabCursor, sqlite3_vtab, sqlite3_vtab_cursor,
 };
 use rusqlite::{Connection, Error, Result};
 
@@ -17,6 +17,8 @@ use super::{Reader, hour_of, series};
 
 const SCHEMA: &CStr =
     c"CREATE TABLE x(metric TEXT, gpu INTEGER, uuid TEXT, labels TEXT, time REAL, value REAL)";
+/// So many of the columns are the same throughout a series.
+const SERIES_COLUMNS: u32 = 4;
 
 /// A connection of its own, held in one transaction.
 type Source = Arc<Mutex<(Reader, Finder)>>;
@@ -65,6 +67,7 @@ unsafe impl VTab<'_> for Table {
     }
 
     /// The plan is a letter for each filter. SQLite checks them all again, so they may be loose.
+    /// Digits after them are the columns to order the series by, which spares a GROUP BY its sort.
     fn best_index(&self, info: &mut IndexInfo) -> Result<bool> {
         use IndexConstraintOp::*;
         let mut usable = Vec::new();
@@ -88,6 +91,14 @@ unsafe impl VTab<'_> for Table {
             rows *= share;
             let argument = plan.len() as c_int;
             info.constraint_usage(index).set_argv_index(argument);
+        }
+        let digit = |by: OrderBy| {
+            let digit = char::from_digit(by.column().try_into().ok()?, SERIES_COLUMNS);
+            digit.filter(|_| !by.is_order_by_desc())
+        };
+        if let Some(order) = info.order_bys().map(digit).collect::<Option<String>>() {
+            plan += &order;
+            info.set_order_by_consumed(true);
         }
         info.set_idx_str(&plan);
         info.set_estimated_cost(rows + 3600.0);
@@ -155,6 +166,15 @@ unsafe impl VTabCursor for Cursor {
             (gpu.is_none() || series.gpu.map(i64::from) == gpu)
                 && (uuid.is_none() || series.uuid.as_deref() == uuid)
         });
+        for column in plan.unwrap_or_default().chars().rev() {
+            match column {
+                '0' => series.sort_by(|a, b| a.metric.cmp(&b.metric)),
+                '1' => series.sort_by_key(|series| series.gpu),
+                '2' => series.sort_by(|a, b| a.uuid.cmp(&b.uuid)),
+                '3' => series.sort_by_cached_key(|series| series.labels_json()),
+                _ => break,
+            }
+        }
         self.scan = Scan::new(series, (start, end));
         self.next_hour()
     }

@@ -99,6 +99,7 @@ fn filters_that_are_pushed_down_change_no_answer() {
                 format!("time = {time}"),
                 "gpu = '1'".into(),
                 "gpu IN (0, 4)".into(),
+                "gpu IN (1, 0)".into(),
                 "uuid = 'GPU-1a'".into(),
                 "metric = 'gpu_temperature_celsius'".into(),
                 "metric = 'GPU_POWER_WATTS' COLLATE NOCASE".into(),
@@ -110,6 +111,19 @@ fn filters_that_are_pushed_down_change_no_answer() {
         let naive = "WITH every AS MATERIALIZED (SELECT * FROM samples) SELECT * FROM every";
         assert_eq!(pushed, rows(format!("{naive} {filter}")), "{filter}");
         found += pushed.len();
+        let keys = [
+            "gpu",
+            "metric",
+            "uuid, metric",
+            "labels, metric, gpu",
+            "gpu, time",
+        ];
+        let keys = keys[random.random_range(0..keys.len())];
+        let grouped = format!("WHERE {a} GROUP BY {keys} ORDER BY {keys}");
+        let select = format!("SELECT {keys}, count(*), max(value) FROM");
+        let naive = naive.replace("SELECT * FROM every", &format!("{select} every"));
+        let pushed = rows(format!("{select} samples {grouped}"));
+        assert_eq!(pushed, rows(format!("{naive} {grouped}")), "{grouped}");
     }
     assert!(found > 10_000, "{found}");
 }
