@@ -2,7 +2,7 @@
 //!
 //! `CORPUS_DIR=… cargo bench --bench history`, with `victoria-metrics`, `prometheus` and `promtool`
 //! on the PATH. `-- NAME…` runs only some of the parts
-//! `victoria-metrics`, `prometheus`, `tenfold` and `writes` beside our own figures.
+//! `victoria-metrics`, `prometheus`, `noisy`, `tenfold` and `writes` beside our own figures.
 
 mod common;
 
@@ -23,9 +23,10 @@ use gpuvitals::model::{Frame, ManualClock, Moment, Record, Sample, Source, Times
 /// Means by GPU and by the end of the window.
 type Answer = BTreeMap<(String, i64), f64>;
 
-/// Mean power of every GPU, in windows of `step` seconds.
+/// The mean of every GPU, in windows of `step` seconds.
 struct Question {
     name: &'static str,
+    metric: &'static str,
     start: i64,
     end: i64,
     step: i64,
@@ -35,6 +36,7 @@ struct Run {
     dir: PathBuf,
     start: i64,
     seconds: i64,
+    is_noisy: bool,
     answers: Vec<Answer>,
 }
 
@@ -47,7 +49,9 @@ fn gpuvitals(command: &str, data_dir: &Path) -> Command {
 
 impl Run {
     fn telemetry(&self) -> Telemetry {
-        Telemetry::new(&corpus(), GPUS)
+        let mut telemetry = Telemetry::new(&corpus(), GPUS);
+        telemetry.is_noisy = self.is_noisy;
+        telemetry
     }
 
     fn samples(&self) -> f64 {
@@ -55,16 +59,21 @@ impl Run {
     }
 
     /// No range ends on a whole hour, so the first and the last chunk are always read.
-    fn questions(&self) -> [Question; 6] {
+    fn questions(&self) -> [Question; 8] {
         let question = |name, before_end, step: i64, windows: i64| {
             let end = self.start + self.seconds - before_end;
             let start = end - step * windows;
             Question {
                 name,
+                metric: "gpu_power_watts",
                 start,
                 end,
                 step,
             }
+        };
+        let of_load = |question| Question {
+            metric: "gpu_utilization_ratio",
+            ..question
         };
         [
             question("2 days", 1234, 2 * DAY, 1),
@@ -73,6 +82,18 @@ impl Run {
             question("1,000 windows of 601 s (7 days)", 1234, 601, 1000),
             question("1,000 aligned windows of 2 min (1.4 days)", 1200, 120, 1000),
             question("1,000 aligned windows of 10 min (7 days)", 1200, 600, 1000),
+            of_load(question(
+                "utilization, 1,000 windows of 601 s",
+                1234,
+                601,
+                1000,
+            )),
+            of_load(question(
+                "utilization, 1,000 aligned windows of 10 min",
+                1200,
+                600,
+                1000,
+            )),
         ]
     }
 
@@ -137,11 +158,13 @@ impl Run {
             who,
             &server,
             |Question {
-                 start, end, step, ..
+                 metric,
+                 start,
+                 end,
+                 step,
+                 ..
              }| {
-                format!(
-                    "/api/v1/average?metric=gpu_power_watts&start={start}&end={end}&step={step}s"
-                )
+                format!("/api/v1/average?metric={metric}&start={start}&end={end}&step={step}s")
             },
         );
         server.stop();
@@ -164,8 +187,8 @@ impl Run {
     /// Asks in PromQL, and checks every window against ours.
     fn ask_peer(&self, who: &str, server: &Server) {
         // Prometheus 2 includes the start of a range, so each is a millisecond short.
-        let answers = self.ask(who, server, |Question { start, end, step, .. }| {
-            let query = format!("avg_over_time(gpu_power_watts%5B{}ms%5D)", step * 1000 - 1);
+        let answers = self.ask(who, server, |Question { metric, start, end, step, .. }| {
+            let query = format!("avg_over_time({metric}%5B{}ms%5D)", step * 1000 - 1);
             let first = start + step;
             format!("/api/v1/query_range?query={query}&start={first}&end={end}&step={step}&nocache=1")
         });
@@ -177,7 +200,7 @@ impl Run {
                     let mean: f64 = point[1].as_str().unwrap().parse().unwrap();
                     let expected = ours[&(gpu, point[0].as_f64().unwrap() as i64)];
                     assert!(
-                        (mean / expected - 1.0).abs() < 1e-9,
+                        (mean - expected).abs() <= 1e-9 * expected,
                         "{who}: {point}, not {expected}"
                     );
                     compared += 1;
@@ -335,6 +358,7 @@ fn main() {
         dir: dir.path().into(),
         start: (jiff::Timestamp::now().as_second() / DAY - 8) * DAY,
         seconds: 7 * DAY,
+        is_noisy: false,
         answers: Vec::new(),
     };
     run.answers = run.ours("gpuvitals", 1);
@@ -350,5 +374,12 @@ fn main() {
     }
     if wanted("prometheus") {
         run.prometheus();
+    }
+    if wanted("noisy") {
+        println!("With noise:");
+        (run.is_noisy, run.dir) = (true, run.dir.join("noisy"));
+        fs::create_dir(&run.dir).unwrap();
+        run.answers = run.ours("gpuvitals", 1);
+        run.victoria_metrics();
     }
 }

@@ -70,6 +70,8 @@ pub struct Telemetry {
     logs: [Log; 2],
     rows: Vec<[usize; 2]>,
     random: StdRng,
+    /// Adds noise to power and utilization, so that stretches of them never repeat.
+    pub is_noisy: bool,
 }
 
 impl Telemetry {
@@ -82,6 +84,7 @@ impl Telemetry {
             ],
             rows: (0..gpus).map(|gpu| [gpu * 131 % 1000; 2]).collect(),
             random: StdRng::seed_from_u64(1),
+            is_noisy: false,
         }
     }
 
@@ -91,7 +94,12 @@ impl Telemetry {
             self.rows[gpu][n] = self.logs[n].step(self.rows[gpu][n], &mut self.random);
             &self.logs[n].rows[self.rows[gpu][n]]
         });
-        [a[0], a[1], a[2], a[3], a[4], a[5], 350.0, b[1], b[2], b[2]]
+        let (mut power, mut load) = (a[0], a[1]);
+        if self.is_noisy {
+            power = (power * 100.0 + f64::from(self.random.random_range(0..400))).round() / 100.0;
+            load = (load + f64::from(self.random.random_range(-3..=3))).clamp(0.0, 100.0);
+        }
+        [power, load, a[2], a[3], a[4], a[5], 350.0, b[1], b[2], b[2]]
     }
 
     /// Writes `seconds` after `start`: as nvidia-smi does, or else with Unix times and base units.

@@ -29,13 +29,7 @@ pub fn without_history() {
     for gpus in [8, 64] {
         let (host, who) = (Host::new(gpus, 0), format!("{gpus} GPUs"));
         let daemon = Daemon::start_with(|command| host.apply(command));
-        let lines = [
-            "doctor",
-            "health",
-            "reserve all -- true",
-            "reserve 0 --job 1",
-            "free --job 1",
-        ];
+        let lines = ["doctor", "health", "reserve all -- true"];
         for line in lines {
             let mut command = gpuvitals();
             command

@@ -89,6 +89,9 @@ fn an_hour_of(gpu: &Gpu, start: Timestamp) -> [Record; 3] {
             ..Amounts::default()
         },
     };
+    let statistics = serde_json::json!({"app": "train", "run": name, "sequence": 720,
+        "gpu_statistics": {"cudaToDevCount": 2605, "cudaToDevTime": 136_000_000},
+        "distributed": {"computation_time": 90.0, "communication_time": 10.0}});
     let run = AppRun {
         app: "train".into(),
         run: name,
@@ -98,9 +101,7 @@ fn an_hour_of(gpu: &Gpu, start: Timestamp) -> [Record; 3] {
         first_seen: start,
         last_seen: Timestamp(start.0 + 3_500_000),
         ended: true,
-        statistics: r#"{"gpu_statistics":{"cudaToDevCount":2605,"cudaToDevTime":136000000},
-            "distributed":{"computation_time":90.0,"communication_time":10.0}}"#
-            .into(),
+        statistics: statistics.to_string(),
     };
     let plain = readings::ALL
         .iter()
