@@ -183,9 +183,10 @@ impl UsageLog<'_> {
         )?;
         let (start, end) = (period.start.0, period.end.0);
         let mut rows = select.query((slot_of(start), slot_of(end) + 1, start, end))?;
-        let mut sums = BTreeMap::new();
+        let mut sums = HashMap::<i64, Used>::new();
         while let Some(row) = rows.next()? {
-            let mut usage = read(row)?;
+            let placement = row.get(0)?;
+            let mut usage = read(row, sums.get(&placement).map(|sum| &sum.usage))?;
             if !period.has(&usage.gpu) {
                 continue;
             }
@@ -197,8 +198,7 @@ impl UsageLog<'_> {
                     .scale((usage.end.0 - usage.start.0) as f64 / whole as f64);
             }
             let index = row.get(18)?;
-            let key = (usage.workload.clone(), index, usage.gpu.clone());
-            let sum = sums.entry(key).or_insert_with(|| Used {
+            let sum = sums.entry(placement).or_insert_with(|| Used {
                 usage: Usage {
                     amounts: Amounts::default(),
                     ..usage.clone()
@@ -216,24 +216,39 @@ impl UsageLog<'_> {
             sum.xids
                 .extend(during.iter().map(|&(_, id, code)| (id, code)));
         }
-        Ok(sums.into_values().collect())
+        let mut used: Vec<Used> = sums.into_values().collect();
+        used.sort_by_cached_key(|Used { usage, index, .. }| {
+            (usage.workload.clone(), *index, usage.gpu.clone())
+        });
+        Ok(used)
     }
 }
 
-/// From the columns of `placements`, and then those of `workload_log`.
-fn read(row: &Row) -> rusqlite::Result<Usage> {
+fn read_workload(row: &Row) -> rusqlite::Result<Arc<Workload>> {
     let kind: String = row.get(2)?;
     let kind = WorkloadKind::ALL
         .into_iter()
         .find(|own| own.label() == kind);
+    Ok(Arc::new(Workload {
+        kind: kind.unwrap_or(WorkloadKind::Unknown),
+        name: row.get(3)?,
+        namespace: row.get(4)?,
+        container: row.get(5)?,
+    }))
+}
+
+/// From the columns of `placements`, unless an `earlier` row had them, and those of `workload_log`.
+fn read(row: &Row, earlier: Option<&Usage>) -> rusqlite::Result<Usage> {
+    let (gpu, workload) = match earlier {
+        Some(usage) => (usage.gpu.clone(), usage.workload.clone()),
+        None => (
+            row.get::<_, String>(1)?.as_str().into(),
+            read_workload(row)?,
+        ),
+    };
     Ok(Usage {
-        gpu: row.get::<_, String>(1)?.as_str().into(),
-        workload: Arc::new(Workload {
-            kind: kind.unwrap_or(WorkloadKind::Unknown),
-            name: row.get(3)?,
-            namespace: row.get(4)?,
-            container: row.get(5)?,
-        }),
+        gpu,
+        workload,
         start: Timestamp(row.get(8)?),
         end: Timestamp(row.get(9)?),
         amounts: Amounts {
