@@ -1,9 +1,11 @@
 //! Printing in the three formats of `--format`.
 
 use std::io::{self, Write};
+use std::iter::once;
 
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use tabwriter::TabWriter;
 
 use crate::model::{Unit, readable};
 
@@ -51,14 +53,14 @@ impl Output {
                 writer.flush()?;
             }
             Format::Table => {
-                let mut table = comfy_table::Table::new();
-                table
-                    .load_style(comfy_table::presets::NOTHING)
-                    .set_header(header);
-                for row in rows {
-                    table.add_row(row.into_iter().map(Cell::readable));
+                let mut table = TabWriter::new(Vec::new()).minwidth(0);
+                for row in once(header.iter().map(Cell::text).collect()).chain(rows) {
+                    let cells: Vec<String> = row.into_iter().map(Cell::readable).collect();
+                    writeln!(table, "{}", cells.join("\t"))?;
                 }
-                writeln!(out, "{}", table.trim_fmt())?;
+                for line in table.into_inner()?.split_inclusive(|&byte| byte == b'\n') {
+                    out.extend([b" ", line.trim_ascii_end(), b"\n"].concat());
+                }
             }
         }
         match io::stdout().write_all(&out) {
