@@ -145,5 +145,6 @@ pub fn with_history(days: i64) {
             exporter.lone(path, "gzip", 9),
         );
     }
-    report(&who, "PSS, MiB, after those", exporter.mebibytes());
+    std::thread::sleep(Duration::from_secs(15));
+    report(&who, "PSS, MiB, 15 s after those", exporter.mebibytes());
 }

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -52,10 +53,19 @@ impl Scraper {
     }
 }
 
+/// Drops a program from the page cache, as after a boot. Linux maps more of a file that was just
+/// written, so memory would depend on which contender was built last.
+fn uncache(program: &Path) {
+    let file = fs::File::open(program).unwrap();
+    file.sync_all().unwrap();
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+}
+
 impl<'a> Exporter<'a> {
     /// With the defaults, but on loopback.
     pub fn ours(host: &'a Host, flags: &[&str]) -> Self {
         let daemon = Daemon::start_with(|command| {
+            uncache(command.get_program().as_ref());
             host.apply(command.env_remove("GPUVITALS_BENCH_EVERY").args(flags))
         });
         let program = Program::Ours(Box::new(daemon));
@@ -73,7 +83,12 @@ impl<'a> Exporter<'a> {
             host.nvml.path("lib").display(),
             std::env::var("PATH").unwrap()
         );
-        let mut command = Command::new("all-smi");
+        let mut places = std::env::split_paths(&path).map(|dir| dir.join("all-smi"));
+        let program = places
+            .find(|file| file.exists())
+            .expect("all-smi is on the PATH");
+        uncache(&program);
+        let mut command = Command::new(program);
         command.args(["api", "--port=0", "--interval=1", "--socket"]);
         command.arg(host.nvml.path("all-smi.sock"));
         command
@@ -83,10 +98,7 @@ impl<'a> Exporter<'a> {
         command
             .env("AWS_METADATA_CHECK_ENABLED", "0")
             .stdout(Stdio::null());
-        let process = host
-            .apply(&mut command)
-            .spawn()
-            .expect("all-smi is on the PATH");
+        let process = host.apply(&mut command).spawn().unwrap();
         let program = Program::AllSmi(Process(process));
         Self { host, program }
     }
@@ -118,7 +130,11 @@ impl<'a> Exporter<'a> {
     }
 
     pub fn mebibytes(&self) -> f64 {
-        let pss = |pid| proc_field(&format!("/proc/{pid}/smaps_rollup"), "Pss:").unwrap();
+        self.total("Pss:")
+    }
+
+    fn total(&self, field: &str) -> f64 {
+        let pss = |pid| proc_field(&format!("/proc/{pid}/smaps_rollup"), field).unwrap();
         family(self.pid()).into_iter().map(pss).sum::<f64>() / 1024.0
     }
 
@@ -162,6 +178,7 @@ impl<'a> Exporter<'a> {
         report(who, "% of a core, scraped every 15 s", own);
         report(who, "% of a core more, inside the stand-in", driver);
         report(who, "PSS, MiB", self.mebibytes());
+        report(who, "of that, not from files", self.total("Pss_Anon:"));
 
         for encoding in ["identity", "gzip"] {
             let bytes = scraper.get("/metrics", encoding).len();
