@@ -11,7 +11,8 @@ use csv::StringRecord;
 use crate::tune::{Budget, Outcome, Search, Space, SpaceError, TuningStrategy, Value};
 
 const TIME: &str = "time_ms";
-const MAX_BYTES: u64 = 128 << 20;
+/// A file of short cells takes about 35 times its size while the space is made.
+const MAX_BYTES: u64 = 16 << 20;
 
 pub struct Recording {
     pub space: Space,

@@ -53,7 +53,7 @@ pub struct Space {
 }
 
 impl Space {
-    pub const MAX_ROWS: usize = 2_000_000;
+    pub const MAX_ROWS: usize = 500_000;
     pub const MAX_PARAMETERS: usize = 64;
 
     /// Every combination of the values that `allowed` accepts; the last parameter varies fastest.
