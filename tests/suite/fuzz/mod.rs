@@ -2,8 +2,10 @@
 //!
 //! `FUZZ_SCALE=100` tries a hundred times as many inputs, and `FUZZ_SEED=2` other ones.
 
+mod driver;
 mod files;
 mod flags;
+mod history;
 mod logs;
 pub mod requests;
 
