@@ -89,8 +89,9 @@ fn timers_take_the_gpus_time_without_waiting_for_it() {
 from stand_in_torch import cuda
 cuda.allocate(1, 100)
 reporter = gpuvitals.start('train')
-with reporter.computation(): cuda.queued_milliseconds += 90_000
-with reporter.communication(8): cuda.queued_milliseconds += 10_000
+with reporter.computation():
+    cuda.queued_milliseconds += 90_000
+    with reporter.communication(8): cuda.queued_milliseconds += 10_000
 cuda.capturing = True
 with reporter.instruction('captured'): pass
 cuda.capturing = False
