@@ -24,10 +24,11 @@ const DAEMON_SLACK: Footprint = Footprint {
     descriptors: 6,
     threads: 3,
 };
-/// The stand-in reads its values again on any thread, until each thread's arena has held them.
+/// The stand-in reads its values again on any thread, until each thread's arena has held them,
+/// and has its file closed in between.
 const PROBE_SLACK: Footprint = Footprint {
     kibibytes: 1024,
-    descriptors: 0,
+    descriptors: 1,
     threads: 0,
 };
 /// After many faults, the probe looks for a way back only every two minutes.
