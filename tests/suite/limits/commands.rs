@@ -153,14 +153,14 @@ fn by_hand_search_spaces() {
     holds("parameters", 64, "64 parameters", |parameters| {
         tune(parameters, 10_000, 0)
     });
-    holds("rows of a space", 2_000_000, "2000000|128 MiB", |rows| {
+    holds("rows of a space", 500_000, "500000|16 MiB", |rows| {
         tune(8, rows, 0)
     });
-    holds("KiB of a space", (128 << 10) - 1, "128 MiB", |kibibytes| {
+    holds("KiB of a space", (16 << 10) - 1, "16 MiB", |kibibytes| {
         tune(8, kibibytes, 1023)
     });
-    // As near to all three limits as one file can be.
-    grows_in_step("rows of 64 parameters", 1_000_000, |rows| tune(64, rows, 0));
+    // The most cells that a file has room for.
+    grows_in_step("rows of 64 parameters", 125_000, |rows| tune(64, rows, 0));
 }
 
 #[test]
