@@ -9,6 +9,7 @@ mod kernel_log;
 mod nvml;
 mod protocol;
 mod roster;
+mod shorthand;
 mod state;
 mod supervisor;
 mod survey;

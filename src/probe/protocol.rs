@@ -59,7 +59,12 @@ pub enum News {
 pub struct Report {
     pub group: Group,
     pub took: Duration,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub samples: Vec<Sample>,
+    /// Stands for `samples` on the way to the parent; see `shorthand`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
 }
 

@@ -13,6 +13,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use super::host::{Host, LOCKED_OUT};
 use super::kernel_log::KernelLog;
 use super::protocol::{Message, Request};
+use super::shorthand::Shorthand;
 use super::survey::{Look, Survey, SurveyError, spawn};
 use super::tracker::Tracker;
 use super::{Group, Options, Order};
@@ -37,6 +38,7 @@ struct Supervisor {
     options: Options,
     host: Host,
     tracker: Tracker,
+    shorthand: Shorthand,
     /// With the time of its start.
     probe: Option<(Child<Message>, Instant)>,
     /// With the time at which it is judged.
@@ -64,6 +66,7 @@ pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
     let mut log = wanted.then(|| KernelLog::open(&host).ok()).flatten();
     let mut supervisor = Supervisor {
         tracker: Tracker::new(options.clone(), sink),
+        shorthand: Shorthand::default(),
         options,
         host,
         probe: None,
@@ -120,8 +123,11 @@ impl Supervisor {
                 self.stop_probe();
                 self.report(problem);
             }
-            Heard::Message(message) => {
+            Heard::Message(mut message) => {
                 self.refused = false;
+                if let Message::Gpu(index, news) = &mut message {
+                    self.shorthand.restore(*index, news);
+                }
                 self.tracker.hear(message, SystemClock.now());
             }
             Heard::End => {

@@ -11,6 +11,7 @@ mod sheet;
 mod watch;
 
 use std::io;
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use nvml_wrapper::{Device, Nvml};
 use super::Failure;
 use super::host::{Host, LOCKED_OUT};
 use super::protocol::{Message, News, Request};
+use super::shorthand::Shorthand;
 use crate::child::{self, Parent};
 use crate::model::Gpu;
 
@@ -57,7 +59,12 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
         for index in 0..count {
             let (parent, request, host, version) = (&parent, &request, &host, &driver_version);
             scope.spawn(move || {
-                let tell = |news| parent.send(&Message::Gpu(index, news));
+                let shorthand = Mutex::new(Shorthand::default());
+                let tell = |mut news| {
+                    let mut shorthand = shorthand.lock().unwrap_or_else(PoisonError::into_inner);
+                    shorthand.shorten(index, &mut news);
+                    parent.send(&Message::Gpu(index, news));
+                };
                 let (device, gpu) = loop {
                     match identify(nvml, index, version) {
                         Ok(identified) => break identified,

@@ -150,6 +150,7 @@ impl Sheet {
             group,
             took,
             samples: self.samples,
+            values: Vec::new(),
             gaps: self.gaps,
         }
     }
