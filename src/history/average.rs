@@ -121,11 +121,14 @@ impl Reader {
     pub fn average(&self, query: &Query) -> Result<Average> {
         let (metric, range, step) = (query.metric()?, query.range()?, query.step_ms()?);
         let db = &*self.db.unchecked_transaction()?;
-        let finder = Finder::default();
+        let (mut finder, mut gpu_id) = (Finder::default(), None);
         let limits = (range.0.unwrap_or(i64::MIN), range.1.unwrap_or(i64::MAX));
         let mut found = Vec::new();
         let mut stored = (i64::MAX, i64::MIN);
         for series in query.series(db, Some(metric))? {
+            if gpu_id.replace(series.gpu_id) != Some(series.gpu_id) {
+                finder.forget_blocks();
+            }
             let parts = finder.parts(db, &series, limits)?;
             for Part { summary, .. } in &parts {
                 stored = (

@@ -88,6 +88,13 @@ impl Finder {
         Ok(parts)
     }
 
+    /// Frees the head's blocks, which serve the series of one GPU.
+    pub fn forget_blocks(&mut self) {
+        for unsealed in self.stretches.get_mut().into_iter().flatten().flatten() {
+            unsealed.blocks.take();
+        }
+    }
+
     /// Weighs the head as sealing will.
     fn add_unsealed(
         &self,

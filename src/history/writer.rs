@@ -156,6 +156,8 @@ struct Store {
 impl Store {
     fn open(dir: &Path, retention: Retention) -> Result<Self> {
         let db = database::open_to_write(dir)?;
+        // It only appends, and the kernel has the pages too.
+        db.pragma_update(None, "cache_size", -128)?;
         let log_bytes = retention.log_bytes() as i64;
         db.pragma_update(None, "journal_size_limit", log_bytes)?;
         let pages = log_bytes * 3 / 4 / database::PAGE_BYTES as i64;
