@@ -2,6 +2,8 @@
 //!
 //!     cargo bench --bench tuning -- DIR --plot docs/tuning.svg
 
+mod common;
+
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
@@ -29,8 +31,8 @@ const PEERS: [f64; 3] = [0.872, 0.939, 0.975];
 
 #[derive(Parser)]
 struct Args {
-    /// A folder of recorded spaces
-    folder: PathBuf,
+    /// A folder of recorded spaces [default: $CORPUS_DIR/search-spaces]
+    folder: Option<PathBuf>,
     /// How many seeds, from 0
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(2..))]
     seeds: u64,
@@ -52,7 +54,8 @@ struct Scores {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let (names, spaces) = read(&args.folder)?;
+    let spaces = || common::corpus().join("search-spaces");
+    let (names, spaces) = read(&args.folder.clone().unwrap_or_else(spaces))?;
     let (mut missed, mut by_space) = (Vec::new(), Vec::new());
     println!("| Strategy | 50 evaluations | 100 | 200 | CPU for 200 |\n|---|---|---|---|---|");
     for (strategy, targets, _) in STRATEGIES {
