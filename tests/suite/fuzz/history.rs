@@ -144,7 +144,12 @@ fn any_block_is_read_and_sealed_or_called_damaged() {
         if turn.is_multiple_of(20)
             && let Err(error) = writer(dir.path()).and_then(|writer| writer.close())
         {
-            assert!(error.to_string().contains("is damaged"), "{error}");
+            // The schema turns away times that lie outside their hour.
+            let error = error.to_string();
+            assert!(
+                error.contains("is damaged") || error.contains("CHECK constraint"),
+                "{error}"
+            );
         }
         answer.is_some()
     });
