@@ -42,7 +42,7 @@ fn a_month_of_a_reading_a_minute_leaks_nothing_and_stores_what_was_given() {
 }
 
 #[test]
-#[ignore = "takes 20 minutes"]
+#[ignore = "takes about ten minutes"]
 fn by_hand_a_month_of_a_reading_a_second() {
     alone(|| month(1));
 }
