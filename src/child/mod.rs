@@ -59,7 +59,9 @@ impl<M: DeserializeOwned> Child<M> {
         };
         rustix::io::ioctl_fionbio(child.pipe.get_ref(), true)?;
         let stdin = child.process.stdin.as_mut();
-        write_line(stdin.ok_or(io::ErrorKind::BrokenPipe)?, request)?;
+        stdin
+            .ok_or(io::ErrorKind::BrokenPipe)?
+            .write_all(&line(request)?)?;
         Ok(child)
     }
 
@@ -131,8 +133,11 @@ impl Parent {
     }
 
     pub fn send(&self, message: &impl Serialize) {
-        let mut pipe = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if write_line(&mut *pipe, message).is_err() {
+        let pipe = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if line(message)
+            .and_then(|line| pipe().write_all(&line))
+            .is_err()
+        {
             die();
         }
     }
@@ -144,10 +149,10 @@ pub fn die() -> ! {
     std::process::abort()
 }
 
-fn write_line(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
-    pipe.write_all(&line)
+    Ok(line)
 }
 
 #[cfg(test)]
