@@ -9,7 +9,6 @@ mod kubelet;
 mod support;
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::sleep;
@@ -25,7 +24,7 @@ use gpuvitals::workloads::{Limits, Origin, Processes, Tracker};
 use kubelet::{Kubelet, pod};
 use support::daemon::Daemon;
 use support::eventually;
-use support::nvml::Nvml;
+use support::nvml::{Nvml, share_pids};
 
 const PROCESSES: u32 = 500;
 /// It spans a second lookup of every process.
@@ -54,12 +53,6 @@ fn main() {
 fn write(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();
-}
-
-fn share_pids(proc: &Path) {
-    write(&proc.join("1/cgroup"), "0::/init.scope\n");
-    fs::create_dir_all(proc.join("self/ns")).unwrap();
-    symlink("pid:[4026531836]", proc.join("self/ns/pid")).unwrap();
 }
 
 /// For a tick and for a scrape, over all threads of the daemon.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::nvml::{Nvml, Values};
+use crate::support::nvml::{Nvml, Values, share_pids};
 
 const LINKS: u32 = 18;
 
@@ -26,6 +26,7 @@ impl Host {
         nvml.install_library(&["-O2", "-DTIMED"]);
         fs::create_dir(nvml.path("timed")).unwrap();
         let proc = nvml.path("root/proc");
+        share_pids(&proc);
         for gpu in 0..gpus {
             let devices: Vec<_> = (0..instances).map(|n| (n, 0, "1g.10gb", 9984)).collect();
             if instances > 0 {

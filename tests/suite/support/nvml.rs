@@ -288,6 +288,13 @@ impl Nvml {
     }
 }
 
+/// Makes a `/proc` look like the host's own, and not a container's.
+pub fn share_pids(proc: &Path) {
+    write(&proc.join("1/cgroup"), "0::/init.scope\n");
+    fs::create_dir_all(proc.join("self/ns")).unwrap();
+    symlink("pid:[4026531836]", proc.join("self/ns/pid")).unwrap();
+}
+
 /// Every text of the XML under its path. GPUs, MIG devices and processes are numbered.
 pub fn flatten(xml: &str) -> Values {
     fn walk(node: Node, prefix: &str, values: &mut Values) {

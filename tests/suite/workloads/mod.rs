@@ -30,9 +30,7 @@ fn write(host: &Nvml, file: &str, text: impl AsRef<[u8]>) {
 
 /// Puts us in the host's PID namespace.
 fn share_pids(host: &Nvml) {
-    write(host, "root/proc/1/cgroup", "0::/init.scope\n");
-    fs::create_dir_all(host.path("root/proc/self/ns")).unwrap();
-    symlink("pid:[4026531836]", host.path("root/proc/self/ns/pid")).unwrap();
+    crate::support::nvml::share_pids(&host.path("root/proc"));
 }
 
 /// Starts a process that has as many MiB as its id says.
