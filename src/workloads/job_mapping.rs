@@ -11,6 +11,7 @@ use super::{Device, Hold, Listing};
 use crate::model::{Workload, WorkloadKind};
 
 const MOST_FILES: usize = 4096;
+const MOST_JOBS: usize = 65_536;
 const LARGEST_FILE_BYTES: u64 = 64 << 10;
 const LONGEST_ID_BYTES: usize = 256;
 
@@ -36,6 +37,10 @@ pub fn read(dir: &Path) -> Listing {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) if error.kind() == io::ErrorKind::IsADirectory => {}
             Err(error) => failure = Some(problem(&file.path(), error)),
+        }
+        if holds.len() > MOST_JOBS {
+            let error = io::Error::other(format!("its files name over {MOST_JOBS} jobs"));
+            return Listing::failed(problem(dir, error));
         }
     }
     Listing {

@@ -250,6 +250,10 @@ fn by_hand_workloads() {
     holds("jobs of 8 bytes in a file", 8192, "64 KiB", |count| {
         jobs(1, count)
     });
+    holds("files of 1,024 jobs", 64, "65536 jobs", |files| {
+        jobs(files, 1024)
+    });
+    jobs(4096, 8192).assert_refused("65536 jobs");
     holds("reservations", 10_000, "10000 files", |count| {
         listen_to("reservations", "--run-dir", "", |dir| {
             fs::create_dir(dir.join("reservations")).unwrap();
