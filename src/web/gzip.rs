@@ -48,7 +48,21 @@ fn accepts_gzip(headers: &HeaderMap) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
+
+    #[test]
+    fn one_page_after_another_unpacks_to_itself() {
+        let mut random = rand::rngs::StdRng::seed_from_u64(1);
+        let noise: Vec<u8> = (0..200_000).map(|_| random.random()).collect();
+        let mut gzip = Gzip::default();
+        for page in [&b"gpu_up 1\n".repeat(5000), &noise, &Vec::new()] {
+            let (packed, mut unpacked) = (gzip.compress(page).unwrap(), vec![0; 1 << 20]);
+            let length = libdeflater::Decompressor::new().gzip_decompress(&packed, &mut unpacked);
+            assert_eq!(&unpacked[..length.unwrap()], page);
+        }
+    }
 
     #[test]
     fn gzip_is_used_only_when_the_client_takes_it() {
