@@ -1,6 +1,7 @@
 //! What workloads cost: the daemon's CPU time with 500 processes on 8 GPUs, and memory over 100,000
 //! short jobs. The GPUs, the kubelet and `/proc` are those of the tests.
 
+mod common;
 #[allow(dead_code)]
 #[path = "../tests/suite/workloads/kubelet.rs"]
 mod kubelet;
@@ -90,14 +91,7 @@ fn milliseconds(processes: u32, pods: u32) -> (f64, f64) {
         let counts = page.find("gpu_workload_processes", &[("namespace", "team")]);
         (counts.iter().map(|count| count.value).sum::<f64>() == f64::from(processes)).then_some(())
     });
-    let cpu_seconds = || -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", daemon.id())).unwrap();
-        let nanoseconds = threads.map(|thread| {
-            let counts = fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
-            counts.split(' ').next().unwrap().parse::<f64>().unwrap()
-        });
-        nanoseconds.sum::<f64>() / 1e9
-    };
+    let cpu_seconds = || common::process::cpu_seconds(daemon.id());
     let (start, before) = (Instant::now(), cpu_seconds());
     sleep(MEASURE_FOR);
     let tick = 1e3 * (cpu_seconds() - before) / start.elapsed().as_secs_f64();
