@@ -25,6 +25,8 @@ fn model(benchmark: Benchmark) -> (f64, Option<f64>, &'static str) {
         Launch => (3e-6, None, ""),
         Allocate | Free => (1e-4, None, ""),
         Memset => (2e-5, None, ""),
+        DeepMemory | DeepFp32 | DeepFp64 | DeepTf32 | DeepFp16 | DeepBf16 | DeepFp8 | DeepInt8
+        | DeepHostCopy | DeepPeerCopy => unreachable!("the demo runs no deep check"),
     }
 }
 

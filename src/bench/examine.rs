@@ -3,19 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::claims::{Claim, Claims, Held, Holder};
-use super::protocol::{Measurement, Message, Request, Skip, Stop, Task};
+use super::claims::Claims;
+use super::protocol::{Message, Skip, Stop, Task, Work};
+use super::turn::{Onlooker, Turn};
 use super::{Benchmark, Ledger, verdict};
-use crate::child::{self, Child, Heard};
 use crate::model::{BenchResult, Gpu, Uuid, Verdict};
 use crate::tune::TuningStrategy;
-
-const LOOK_EVERY: Duration = Duration::from_millis(25);
-/// The driver takes a moment to take a context apart.
-const REAPING: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -66,42 +61,34 @@ impl From<Stop> for Examination {
     }
 }
 
-/// Whoever asked for an examination.
-pub trait Onlooker {
-    fn hear(&mut self, _message: &Message) {}
-
-    /// A reason to end the run at once. It is asked for many times a second.
-    fn objection(&self) -> Option<Skip> {
-        None
-    }
-}
-
 pub struct Examiner {
     pub settings: Settings,
     claims: Claims,
-    /// A killed run that the driver has not let go of, and its claim.
-    stuck: Option<(Child<Message>, Arc<Held>)>,
-}
-
-/// An examination under way.
-struct Turn<'a> {
-    gpu: &'a Gpu,
-    peer: Option<&'a Uuid>,
-    held: Arc<Held>,
-    /// Others' claims that need not be given way to.
-    tolerated: Vec<Claim>,
-    onlooker: &'a mut dyn Onlooker,
-    examination: Examination,
+    /// The turn of a killed run that the driver has not let go of.
+    stuck: Option<Turn>,
 }
 
 type Results = BTreeMap<Benchmark, BenchResult>;
 
-impl Turn<'_> {
-    fn hear(&mut self, message: Message, results: &mut Results) {
-        self.onlooker.hear(&message);
-        match message {
-            Message::Measured(measured) => {
-                results.insert(measured.benchmark, unjudged(*measured, self.gpu, self.peer));
+/// An examination under way.
+struct Listener<'a> {
+    gpu: &'a Gpu,
+    peer: Option<&'a Uuid>,
+    onlooker: &'a mut dyn Onlooker,
+    /// The results of the present run.
+    results: Results,
+    examination: Examination,
+}
+
+impl Onlooker for Listener<'_> {
+    fn hear(&mut self, message: &Message) {
+        self.onlooker.hear(message);
+        match message.clone() {
+            Message::Measured(mut measured) => {
+                let benchmark = measured.benchmark;
+                measured.conditions.peer = self.peer.filter(|_| benchmark.is_peer_copy()).cloned();
+                self.results
+                    .insert(benchmark, measured.into_result(self.gpu));
             }
             Message::Unsupported { benchmark, reason } => {
                 self.examination.unsupported.insert(benchmark, reason);
@@ -113,6 +100,10 @@ impl Turn<'_> {
             }
             _ => {}
         }
+    }
+
+    fn objection(&self) -> Option<Skip> {
+        self.onlooker.objection()
     }
 }
 
@@ -127,8 +118,7 @@ impl Examiner {
 
     /// True while an earlier run is stuck in the driver; no other starts until then.
     pub fn is_stuck(&mut self) -> bool {
-        self.stuck
-            .take_if(|(child, _)| child.stop(Duration::ZERO).is_some());
+        self.stuck.take_if(|turn| !turn.is_stuck());
         self.stuck.is_some()
     }
 
@@ -140,9 +130,29 @@ impl Examiner {
         onlooker: &mut dyn Onlooker,
     ) -> Examination {
         let peer = peer.filter(|_| self.settings.needs_peer());
-        let mut turn = match self.take_turn(gpu, peer, onlooker) {
+        if self.is_stuck() {
+            return Stop::Skipped(Skip::OtherBenchmark).into();
+        }
+        let gpus = [&gpu.uuid].into_iter().chain(peer).cloned().collect();
+        let mut turn = match Turn::take(&self.claims, &self.settings, gpus, &[]) {
             Ok(turn) => turn,
             Err(stop) => return stop.into(),
+        };
+        let mut listener = Listener {
+            gpu,
+            peer,
+            onlooker,
+            results: Results::new(),
+            examination: Examination::default(),
+        };
+        let mut run = |tasks: Vec<Task>, results: &mut Results| {
+            if tasks.is_empty() {
+                return Ok(());
+            }
+            let strategy = self.settings.strategy.clone();
+            let outcome = turn.run(Work::Benchmarks { tasks, strategy }, &mut listener);
+            *results = std::mem::take(&mut listener.results);
+            outcome
         };
         let retune = self.settings.retune;
         let tuned = |benchmark| ledger.tuned(benchmark, gpu).filter(|_| !retune);
@@ -152,19 +162,18 @@ impl Examiner {
             proven: ledger.has_worked(benchmark, gpu),
         });
         let (mut first, mut second) = (Results::new(), Results::new());
-        let outcome = self
-            .run(tasks.collect(), &mut turn, &mut first)
-            .and_then(|()| {
-                let suspects = first.iter().filter(|&(&benchmark, result)| {
-                    verdict::is_suspect(benchmark, result, ledger.references(benchmark, result))
-                });
-                let again = suspects.map(|(&benchmark, result)| Task {
-                    benchmark,
-                    config: Some(result.config.clone()),
-                    proven: true,
-                });
-                self.run(again.collect(), &mut turn, &mut second)
+        let outcome = run(tasks.collect(), &mut first).and_then(|()| {
+            let suspects = first.iter().filter(|&(&benchmark, result)| {
+                verdict::is_suspect(benchmark, result, ledger.references(benchmark, result))
             });
+            let again = suspects.map(|(&benchmark, result)| Task {
+                benchmark,
+                config: Some(result.config.clone()),
+                proven: true,
+            });
+            run(again.collect(), &mut second)
+        });
+        self.stuck = turn.is_stuck().then_some(turn);
 
         let judge = |(benchmark, result): (Benchmark, BenchResult)| {
             let (started, tuning_gain) = (
@@ -189,139 +198,8 @@ impl Examiner {
         Examination {
             results: results.collect(),
             stop: outcome.err(),
-            ..turn.examination
+            ..listener.examination
         }
-    }
-
-    fn take_turn<'a>(
-        &mut self,
-        gpu: &'a Gpu,
-        peer: Option<&'a Uuid>,
-        onlooker: &'a mut dyn Onlooker,
-    ) -> Result<Turn<'a>, Stop> {
-        let gpus = [&gpu.uuid].into_iter().chain(peer).cloned().collect();
-        let held = self
-            .claims
-            .publish(Holder::Benchmark, gpus)
-            .map_err(failed)?;
-        let stuck = self.is_stuck();
-        let others = self.claims.all().map_err(failed)?;
-        if stuck
-            || others
-                .iter()
-                .any(|claim| claim.is_benchmark() && *claim != held.claim)
-        {
-            return Err(Stop::Skipped(Skip::OtherBenchmark));
-        }
-        Ok(Turn {
-            gpu,
-            peer,
-            held: Arc::new(held),
-            tolerated: if self.settings.force {
-                others
-            } else {
-                Vec::new()
-            },
-            onlooker,
-            examination: Examination::default(),
-        })
-    }
-
-    fn give_way(&self, turn: &Turn<'_>) -> Result<(), Stop> {
-        let in_the_way = |claim: &Claim| {
-            !claim.is_benchmark()
-                && claim.touches(&turn.held.claim.gpus)
-                && !turn.tolerated.contains(claim)
-        };
-        let reason = match self.claims.all() {
-            Err(_) => Some(Skip::Unknown),
-            Ok(claims) if claims.iter().any(in_the_way) => Some(Skip::Reserved),
-            Ok(_) => turn.onlooker.objection(),
-        };
-        reason.map_or(Ok(()), |reason| Err(Stop::Skipped(reason)))
-    }
-
-    /// One child process, from its start until it is gone.
-    fn run(
-        &mut self,
-        tasks: Vec<Task>,
-        turn: &mut Turn<'_>,
-        results: &mut Results,
-    ) -> Result<(), Stop> {
-        if tasks.is_empty() {
-            return Ok(());
-        }
-        self.give_way(turn)?;
-        let request = Request {
-            gpu: turn.gpu.uuid.clone(),
-            peer: turn.peer.cloned(),
-            tasks,
-            strategy: self.settings.strategy.clone(),
-            watch: !self.settings.force,
-        };
-        let mut command = child::own_program("bench-run");
-        let visible: Vec<&str> = turn.held.claim.gpus.iter().map(Uuid::as_str).collect();
-        command.env("CUDA_VISIBLE_DEVICES", visible.join(","));
-        if std::env::var_os("CUDA_CACHE_PATH").is_none() {
-            command.env("CUDA_CACHE_PATH", self.settings.data_dir.join("cuda-cache"));
-        }
-        let mut child = Child::spawn(command, &request)
-            .map_err(|error| failed(format!("cannot start the run: {error}")))?;
-        let mut last_heard = Instant::now();
-        let ending = loop {
-            let heard = child.listen(LOOK_EVERY);
-            if let Err(stop) = self.give_way(turn) {
-                break Some(Err(stop));
-            }
-            match heard {
-                Heard::Message(Message::Stopped(stop)) => break Some(Err(stop)),
-                Heard::Message(message) => {
-                    let finished = matches!(message, Message::Finished { .. });
-                    turn.hear(message, results);
-                    if finished {
-                        break Some(Ok(()));
-                    }
-                    last_heard = Instant::now();
-                }
-                Heard::Silence if last_heard.elapsed() > self.settings.timeout => {
-                    break Some(Err(Stop::Hung));
-                }
-                Heard::Silence => {}
-                Heard::End => break None,
-            }
-        };
-        match child.stop(REAPING) {
-            Some(status) => ending.unwrap_or_else(|| Err(Stop::Crashed(status.to_string()))),
-            None => {
-                self.stuck = Some((child, turn.held.clone()));
-                Err(Stop::Hung)
-            }
-        }
-    }
-}
-
-fn failed(error: impl ToString) -> Stop {
-    Stop::Failed(error.to_string())
-}
-
-fn unjudged(measured: Measurement, gpu: &Gpu, peer: Option<&Uuid>) -> BenchResult {
-    let Measurement {
-        benchmark,
-        value,
-        mut conditions,
-        ..
-    } = measured;
-    conditions.peer = peer.filter(|_| benchmark == Benchmark::PeerCopy).cloned();
-    let blank = benchmark.result_on(gpu, value.as_ref().ok().copied());
-    BenchResult {
-        started: measured.started,
-        finished: measured.finished,
-        peak: measured.peak,
-        config: measured.config,
-        tuning_gain: measured.tuning_gain,
-        conditions,
-        reason: value.err().unwrap_or_default(),
-        ..blank
     }
 }
 

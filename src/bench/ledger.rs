@@ -33,7 +33,9 @@ fn alike(benchmark: Benchmark, a: &BenchResult, b: &BenchResult) -> bool {
         && if benchmark.is_transfer() {
             (x.pcie_link, &x.peer) == (y.pcie_link, &y.peer)
         } else {
+            // A deep result's configuration is its duration, and a longer load ends hotter.
             x.power_limit_watts == y.power_limit_watts
+                && (!benchmark.is_deep() || a.config == b.config)
         }
 }
 
@@ -58,7 +60,7 @@ impl Ledger {
     /// Takes results in the order of their runs. One that it has just seen, or of a benchmark that
     /// this release does not have, is passed over.
     pub fn add(&mut self, result: BenchResult) {
-        let Ok(benchmark) = result.benchmark.parse() else {
+        let Some(benchmark) = Benchmark::of(&result) else {
             return;
         };
         let all = self.series.entry(benchmark).or_default();
@@ -144,7 +146,7 @@ impl Ledger {
     /// Nothing is known against the GPU itself. A bad copy to a peer may be the peer's doing.
     pub fn is_sound(&self, gpu: &Uuid) -> bool {
         self.last_results(gpu).all(|(benchmark, result)| {
-            benchmark == Benchmark::PeerCopy || result.verdict == Verdict::Healthy
+            benchmark.is_peer_copy() || result.verdict == Verdict::Healthy
         })
     }
 
@@ -181,7 +183,7 @@ impl Ledger {
     ) -> impl Iterator<Item = &'a Series> {
         self.newest_first(benchmark).filter(move |series| {
             // Two GPUs may reach the same peer by different links.
-            benchmark != Benchmark::PeerCopy
+            !benchmark.is_peer_copy()
                 && series.last.gpu != result.gpu
                 && series.last.verdict == Verdict::Healthy
                 && alike(benchmark, &series.last, result)

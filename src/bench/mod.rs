@@ -2,6 +2,7 @@
 
 mod claims;
 mod cuda;
+pub mod deep;
 pub mod demo;
 mod examine;
 mod ledger;
@@ -12,17 +13,19 @@ mod samples;
 mod schedule;
 mod scheduler;
 mod suite;
+mod turn;
 mod verdict;
 
 pub use claims::{Claim, ClaimError, Claims, Held, Holder};
 pub use cuda::run_child;
-pub use examine::{Examination, Examiner, Onlooker, Settings, choose_peer};
+pub use examine::{Examination, Examiner, Settings, choose_peer};
 pub use ledger::Ledger;
 pub use pool::{GpuPool, PoolError, Reservation};
 pub use protocol::{Message, Skip, Stop};
 pub use schedule::Timing;
 pub use scheduler::{Appointment, Scheduler};
 pub use suite::Benchmark;
+pub use turn::Onlooker;
 
 /// An idle GPU shows a few MiB in use, and the smallest CUDA context takes about 100.
 const IDLE_MEMORY_BYTES: u64 = 64 << 20;

@@ -1,22 +1,33 @@
 //! What the parent and a benchmark run say to each other.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Benchmark;
-use crate::model::{Conditions, Timestamp, Uuid};
+use crate::model::{BenchResult, Clock, Conditions, Gpu, SystemClock, Timestamp, Uuid};
 use crate::tune::TuningStrategy;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
-    pub gpu: Uuid,
-    /// The other end of `peer_copy`.
-    pub peer: Option<Uuid>,
-    pub tasks: Vec<Task>,
-    pub strategy: TuningStrategy,
+    pub gpus: Vec<Uuid>,
+    pub work: Work,
     /// Give way to any other process on the GPUs.
     pub watch: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Work {
+    /// Short benchmarks of the first GPU. A second GPU is the other end of `peer_copy`.
+    Benchmarks {
+        tasks: Vec<Task>,
+        strategy: TuningStrategy,
+    },
+    /// The deep check's memory sweeps and arithmetic on the first GPU, for this long.
+    Load(Duration),
+    /// The deep check's copies between each GPU and the host, and between every two GPUs.
+    Links,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +45,12 @@ pub enum Message {
     /// One configuration of a search.
     Tried(String),
     Measured(Box<Measurement>),
+    /// One round of one part of the deep check.
+    Checked(Box<Round>),
+    /// The memory that the deep check has taken to sweep.
+    Sweeping {
+        bytes: u64,
+    },
     /// This card cannot run the benchmark.
     Unsupported {
         benchmark: Benchmark,
@@ -57,6 +74,45 @@ pub struct Measurement {
     pub config: String,
     pub tuning_gain: Option<f64>,
     pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Round {
+    pub gpu: Uuid,
+    pub measurement: Measurement,
+    /// Most of the output was wrong, on an architecture that the kernel has not been tried on.
+    pub is_unproven: bool,
+}
+
+impl Measurement {
+    /// A measurement that started at `started` and ends now.
+    pub fn new(benchmark: Benchmark, started: Timestamp, value: Result<f64, String>) -> Self {
+        Self {
+            benchmark,
+            started,
+            finished: SystemClock.now().wall,
+            value,
+            peak: None,
+            config: String::new(),
+            tuning_gain: None,
+            conditions: Conditions::default(),
+        }
+    }
+
+    /// The result before any verdict. If the output was wrong, its reason says how.
+    pub fn into_result(self, gpu: &Gpu) -> BenchResult {
+        let value = self.value.as_ref().ok().copied();
+        BenchResult {
+            started: self.started,
+            finished: self.finished,
+            peak: self.peak,
+            config: self.config,
+            tuning_gain: self.tuning_gain,
+            conditions: self.conditions,
+            reason: self.value.err().unwrap_or_default(),
+            ..self.benchmark.result_on(gpu, value)
+        }
+    }
 }
 
 /// Why a run gave no results.

@@ -48,7 +48,8 @@ fn jitter() -> f64 {
 }
 
 fn first_schedule(timing: Timing, ledger: &Ledger, gpu: &Uuid, now: Moment) -> Schedule {
-    let last = ledger.latest(gpu).map(|(_, result)| result.finished).max();
+    let scheduled = ledger.latest(gpu).filter(|(kind, _)| !kind.is_deep());
+    let last = scheduled.map(|(_, result)| result.finished).max();
     let age = last.and_then(|last| now.wall.since(last));
     Schedule::new(timing, now.monotonic, age, jitter())
 }
@@ -208,10 +209,7 @@ impl Scheduler {
         let Some(appointment) = self.running.take() else {
             return;
         };
-        let measured: Vec<Benchmark> = results
-            .iter()
-            .filter_map(|result| result.benchmark.parse().ok())
-            .collect();
+        let measured: Vec<Benchmark> = results.iter().filter_map(Benchmark::of).collect();
         self.learn(results);
         for (gpu, state) in &mut self.states {
             if appointment.uses(gpu) {

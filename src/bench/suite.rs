@@ -31,6 +31,16 @@ pub enum Benchmark {
     Fp64,
     TensorMma,
     TensorWgmma,
+    DeepMemory,
+    DeepFp32,
+    DeepFp64,
+    DeepTf32,
+    DeepFp16,
+    DeepBf16,
+    DeepFp8,
+    DeepInt8,
+    DeepHostCopy,
+    DeepPeerCopy,
 }
 
 /// One file of kernels.
@@ -40,6 +50,9 @@ pub enum Module {
     Fma,
     Mma,
     Wgmma,
+    Deep,
+    DeepMma,
+    DeepWgmma,
 }
 
 impl Module {
@@ -49,6 +62,9 @@ impl Module {
             Self::Fma => include_str!("kernels/ptx/fma.ptx"),
             Self::Mma => include_str!("kernels/ptx/mma.ptx"),
             Self::Wgmma => include_str!("kernels/ptx/wgmma.ptx"),
+            Self::Deep => include_str!("kernels/ptx/deep.ptx"),
+            Self::DeepMma => include_str!("kernels/ptx/deep_mma.ptx"),
+            Self::DeepWgmma => include_str!("kernels/ptx/deep_wgmma.ptx"),
         }
     }
 }
@@ -73,6 +89,26 @@ impl Benchmark {
         Self::TensorWgmma,
     ];
 
+    /// The parts of the deep check, which only `bench --deep` runs.
+    pub const DEEP: [Self; 10] = [
+        Self::DeepMemory,
+        Self::DeepFp32,
+        Self::DeepFp64,
+        Self::DeepTf32,
+        Self::DeepFp16,
+        Self::DeepBf16,
+        Self::DeepFp8,
+        Self::DeepInt8,
+        Self::DeepHostCopy,
+        Self::DeepPeerCopy,
+    ];
+
+    /// The benchmark behind a result, if this release has it.
+    pub fn of(result: &BenchResult) -> Option<Self> {
+        let mut known = Self::ALL.into_iter().chain(Self::DEEP);
+        known.find(|benchmark| benchmark.name() == result.benchmark)
+    }
+
     fn row(self) -> (&'static str, &'static Metric, Module) {
         match self {
             Self::ContextStart => ("context_start", &LATENCY, Module::Memory),
@@ -90,6 +126,16 @@ impl Benchmark {
             Self::Allocate => ("allocate", &LATENCY, Module::Memory),
             Self::Free => ("free", &LATENCY, Module::Memory),
             Self::Memset => ("memset", &LATENCY, Module::Memory),
+            Self::DeepMemory => ("deep_memory", &BANDWIDTH, Module::Memory),
+            Self::DeepFp32 => ("deep_fp32", &FLOPS, Module::Deep),
+            Self::DeepFp64 => ("deep_fp64", &FLOPS, Module::Deep),
+            Self::DeepTf32 => ("deep_tf32", &FLOPS, Module::DeepMma),
+            Self::DeepFp16 => ("deep_fp16", &FLOPS, Module::DeepMma),
+            Self::DeepBf16 => ("deep_bf16", &FLOPS, Module::DeepMma),
+            Self::DeepFp8 => ("deep_fp8", &FLOPS, Module::DeepWgmma),
+            Self::DeepInt8 => ("deep_int8", &FLOPS, Module::DeepMma),
+            Self::DeepHostCopy => ("deep_host_copy", &BANDWIDTH, Module::Memory),
+            Self::DeepPeerCopy => ("deep_peer_copy", &BANDWIDTH, Module::Memory),
         }
     }
 
@@ -106,7 +152,7 @@ impl Benchmark {
     }
 
     pub fn kernel_version(self) -> String {
-        static CHECKSUMS: [OnceLock<u32>; 4] = [const { OnceLock::new() }; 4];
+        static CHECKSUMS: [OnceLock<u32>; 7] = [const { OnceLock::new() }; 7];
         let module = self.module();
         let checksum =
             CHECKSUMS[module as usize].get_or_init(|| crc32fast::hash(module.ptx().as_bytes()));
@@ -126,7 +172,19 @@ impl Benchmark {
     }
 
     pub fn is_tensor(self) -> bool {
-        matches!(self, Self::TensorMma | Self::TensorWgmma)
+        matches!(
+            self.module(),
+            Module::Mma | Module::Wgmma | Module::DeepMma | Module::DeepWgmma
+        )
+    }
+
+    pub fn is_deep(self) -> bool {
+        Self::DEEP.contains(&self)
+    }
+
+    /// Its data goes to another GPU.
+    pub fn is_peer_copy(self) -> bool {
+        matches!(self, Self::PeerCopy | Self::DeepPeerCopy)
     }
 
     /// A result that says no more than what was measured on which GPU.
@@ -152,10 +210,11 @@ impl Benchmark {
 
     /// Its data crosses PCIe or NVLink.
     pub fn is_transfer(self) -> bool {
-        matches!(
-            self,
-            Self::HostToDevice | Self::DeviceToHost | Self::PeerCopy
-        )
+        self.is_peer_copy()
+            || matches!(
+                self,
+                Self::HostToDevice | Self::DeviceToHost | Self::DeepHostCopy
+            )
     }
 }
 

@@ -69,8 +69,10 @@ fn gaps(benchmark: Benchmark, result: &BenchResult, references: References) -> V
     } else {
         0.0
     };
+    // Under lasting load, a card's clock follows the temperature of the room.
+    let hot = if benchmark.is_deep() { capped } else { 0.0 };
     let compared = [
-        (references.own, 0.0, "its own baseline"),
+        (references.own, hot, "its own baseline"),
         (references.siblings, capped, "its siblings"),
     ];
     let gaps = compared
@@ -111,8 +113,13 @@ fn plain_fault(benchmark: Benchmark, result: &BenchResult) -> Option<String> {
     } else {
         LEAST_CLOCK_SHARE_UNASKED
     };
-    (benchmark == Benchmark::Fp32 && clock < least)
+    (matches!(benchmark, Benchmark::Fp32 | Benchmark::DeepFp32) && clock < least)
         .then(|| format!("its clock is at {:.0}% of the maximum", 100.0 * clock))
+}
+
+/// Why a tensor kernel whose output was mostly wrong, as `how` says, is no finding.
+pub fn unproven(how: &str) -> String {
+    format!("the kernel has never worked on this model, so it is not held against the GPU: {how}")
 }
 
 /// Whether a result has used up much of what a comparison allows.

@@ -1,8 +1,6 @@
 //! `gpuvitals doctor`: what works on this host, what does not, and why.
 
 use std::process::ExitCode;
-use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -224,11 +222,7 @@ fn find_crash(groups: &[Group], timeout: Duration) -> Vec<Finding> {
 fn workloads(sources: Sources, claims: Claims, timeout: Duration) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut check = |origin: Origin, read: Box<dyn FnOnce() -> Listing + Send>| {
-        // A directory may be on a file system that hangs.
-        let (sender, answer) = mpsc::channel();
-        thread::spawn(move || sender.send(read()));
-        let late = |_| Listing::failed("reading it does not finish; check its file system".into());
-        let Listing { holds, problem } = answer.recv_timeout(timeout).unwrap_or_else(late);
+        let Listing { holds, problem } = Listing::within(timeout, read);
         let (status, detail) = match (origin, problem) {
             (Origin::Proc, None) => ("ok", "processes can be traced to their workloads".into()),
             (Origin::Proc, Some(problem)) => ("hidden", problem),

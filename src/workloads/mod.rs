@@ -18,13 +18,15 @@ mod tests;
 mod tracker;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
 pub use device::Device;
 pub use processes::{Owners, Processes};
 pub use tracker::Tracker;
 
-use crate::model::Workload;
+use crate::model::{Gpu, Workload};
 
 /// The sources that need a flag.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +34,28 @@ pub struct Sources {
     pub kubelet_socket: Option<PathBuf>,
     pub job_mapping_dir: Option<PathBuf>,
     pub container_log_dir: PathBuf,
+}
+
+impl Sources {
+    /// Reads the kubelet and the job-mapping directory, where they are configured, as one listing.
+    pub fn read_within(&self, timeout: Duration) -> Listing {
+        let Self {
+            kubelet_socket,
+            job_mapping_dir,
+            ..
+        } = self.clone();
+        Listing::within(timeout, move || {
+            let pods = kubelet_socket.map(|socket| kubelet::read(&socket));
+            let jobs = job_mapping_dir.map(|dir| job_mapping::read(&dir));
+            let (mut holds, mut problem) = (Vec::new(), None);
+            for listing in pods.into_iter().chain(jobs) {
+                holds.extend(listing.holds.into_iter().flatten());
+                problem = problem.or(listing.problem);
+            }
+            let holds = Some(holds);
+            Listing { holds, problem }
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +102,20 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// Reads on a thread of its own, since a directory may be on a file system that hangs.
+    pub fn within(timeout: Duration, read: impl FnOnce() -> Self + Send + 'static) -> Self {
+        let (sender, answer) = mpsc::channel();
+        thread::spawn(move || sender.send(read()));
+        let late = |_| Self::failed("reading it does not finish; check its file system".into());
+        answer.recv_timeout(timeout).unwrap_or_else(late)
+    }
+
+    /// Whether a workload holds this GPU, which MIG does not split.
+    pub fn holds(&self, gpu: &Gpu) -> bool {
+        let mut holds = self.holds.iter().flatten();
+        holds.any(|hold| hold.device.locate(gpu, &Vec::new()).is_some())
+    }
+
     pub fn whole(holds: Vec<Hold>) -> Self {
         Self {
             holds: Some(holds),

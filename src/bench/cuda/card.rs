@@ -1,6 +1,7 @@
 //! What a card is made of, and the peaks that follow from it.
 
 use crate::bench::Benchmark;
+use crate::bench::suite::Module;
 
 #[derive(Clone, Debug)]
 pub struct Card {
@@ -15,6 +16,25 @@ pub struct Card {
 }
 
 impl Card {
+    /// Whether every kernel has run on a real card of this architecture.
+    pub fn is_proven(&self) -> bool {
+        self.capability == (9, 0)
+    }
+
+    /// Why the card cannot run a file of kernels, if it cannot.
+    pub fn refusal(&self, module: Module) -> Option<&'static str> {
+        match module {
+            _ if self.capability < (7, 0) => Some("the kernels need Volta or later"),
+            Module::Wgmma | Module::DeepWgmma if self.capability != (9, 0) => {
+                Some("only Hopper has wgmma")
+            }
+            Module::Mma | Module::DeepMma if self.capability < (8, 0) => {
+                Some("the tensor kernels need Ampere or later")
+            }
+            _ => None,
+        }
+    }
+
     /// The size of a run's buffers. A run may take 2 GiB and 5% of the card, with its context, its
     /// kernels and one more small allocation.
     pub fn arena_bytes(&self, context_bytes: u64) -> u64 {

@@ -9,7 +9,7 @@ use super::measure::{Config, Plan};
 use crate::bench::Benchmark;
 
 /// Long enough that a kernel's start and end do not count, short enough to give way at once.
-const LAUNCH_SECONDS: f64 = 2e-3;
+pub const LAUNCH_SECONDS: f64 = 2e-3;
 
 /// The loop count that makes each kernel last [`LAUNCH_SECONDS`] on this card.
 pub type Rounds = HashMap<Kernel, u32>;
@@ -17,12 +17,6 @@ pub type Rounds = HashMap<Kernel, u32>;
 pub fn plan(benchmark: Benchmark, card: &Card) -> Result<Plan, Fault> {
     let resident = |row: &[i64]| row[0] * row[1] <= card.threads_per_multiprocessor.into();
     match benchmark {
-        Benchmark::TensorWgmma if card.capability != (9, 0) => {
-            Err(Fault::Unsupported("only Hopper has wgmma".into()))
-        }
-        Benchmark::TensorMma if card.capability < (8, 0) => {
-            Err(Fault::Unsupported("BF16 needs Ampere or later".into()))
-        }
         // A thread takes over 128 registers, so a multiprocessor holds three warp groups.
         Benchmark::TensorWgmma => Plan::new(
             &[
@@ -136,8 +130,11 @@ pub fn sample(
                 f64::from(threads) * f64::from(*rounds) * f64::from(work.multiply_adds_a_round);
             return Ok(2.0 * multiply_adds / timing.seconds);
         }
-        let longer =
-            ((LAUNCH_SECONDS / timing.seconds).ceil().min(1024.0) as u32).next_power_of_two();
-        *rounds = (*rounds * longer).min(work.most_rounds);
+        *rounds = longer(*rounds, timing.seconds).min(work.most_rounds);
     }
+}
+
+/// The loop count for a kernel that is to last [`LAUNCH_SECONDS`], and took `seconds` for `rounds`.
+pub fn longer(rounds: u32, seconds: f64) -> u32 {
+    rounds * ((LAUNCH_SECONDS / seconds).ceil().min(1024.0) as u32).next_power_of_two()
 }

@@ -14,6 +14,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
 use super::Fault;
 use super::card::Card;
+use super::watch::Watch;
 use crate::bench::suite::Module;
 use crate::model::Uuid;
 
@@ -77,6 +78,8 @@ pub struct Device {
     pub streams: [Stream; 4],
     pub context_start: Duration,
     pub statistics: BTreeMap<String, u64>,
+    handle: sys::CUdevice,
+    context: sys::CUcontext,
     tally: Buffer,
     pinned: Option<Buffer>,
     events: [sys::CUevent; 2],
@@ -84,21 +87,18 @@ pub struct Device {
 }
 
 impl Device {
-    /// `used_bytes` gives the GPU's memory in use, by NVML.
-    pub fn open(
-        gpu: &Uuid,
-        peer: Option<&Uuid>,
-        used_bytes: impl Fn() -> u64,
-    ) -> Result<Self, Fault> {
+    /// Makes a context on the watched GPU, and leaves it current.
+    pub fn open(watch: &Watch) -> Result<Self, Fault> {
+        watch.move_near();
         // SAFETY: this only tries to load the library.
         if !unsafe { sys::is_culib_present() } {
             return Err(Fault::Other(
                 "libcuda.so.1 is missing; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility".into(),
             ));
         }
-        let (used_before, start) = (used_bytes(), Instant::now());
+        let (used_before, start) = (watch.used_bytes(), Instant::now());
         result::init()?;
-        let handle = find(gpu)?;
+        let handle = find(watch.uuid())?;
         let context = enter(handle)?;
         let context_start = start.elapsed();
         let event = || result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT);
@@ -108,6 +108,8 @@ impl Device {
         };
         let mut device = Self {
             card: describe(handle)?,
+            handle,
+            context,
             arena: unallocated,
             peer: None,
             streams: [stream()?, stream()?, stream()?, stream()?],
@@ -121,7 +123,7 @@ impl Device {
         let granule = 6 * super::memory::LARGEST_TILE_BYTES;
         let granules = device
             .card
-            .arena_bytes(used_bytes().saturating_sub(used_before))
+            .arena_bytes(watch.used_bytes().saturating_sub(used_before))
             / granule;
         if granules == 0 {
             return Err(Fault::Other(
@@ -131,33 +133,61 @@ impl Device {
         device.arena = device.allocate(granules * granule)?;
         device.tally = device.allocate(4 * TALLY_SLOTS as u64)?;
         device.zero(device.tally)?;
-        if let Some(peer) = peer {
-            device.reach(handle, context, find(peer)?)?;
-        }
         Ok(device)
     }
 
-    fn reach(
-        &mut self,
-        own: sys::CUdevice,
-        own_context: sys::CUcontext,
-        peer: sys::CUdevice,
-    ) -> Result<(), Fault> {
-        let mut direct = 0;
-        // SAFETY: both handles came from the driver, and `direct` outlives the call.
-        unsafe { sys::cuDeviceCanAccessPeer(&mut direct, own, peer) }.result()?;
-        if direct == 0 {
-            return Ok(());
-        }
-        let peer_context = enter(peer)?;
-        self.peer = Some(self.allocate(self.transfer_bytes())?);
-        // SAFETY: both contexts stay retained. Each is given access to the other while it is current.
-        unsafe {
-            sys::cuCtxEnablePeerAccess(own_context, 0).result()?;
-            result::ctx::set_current(own_context)?;
-            sys::cuCtxEnablePeerAccess(peer_context, 0).result()?;
+    /// Takes memory on `peer` as [`Self::peer`], if that GPU can be reached directly.
+    pub fn reach(&mut self, peer: &Uuid) -> Result<(), Fault> {
+        let peer = find(peer)?;
+        if self.can_reach(peer)? {
+            let context = enter(peer)?;
+            self.peer = Some(self.allocate(self.transfer_bytes())?);
+            self.set_peer_access(context, true)?;
         }
         Ok(())
+    }
+
+    /// Runs `work` while `peer` is within direct reach, or gives `None` if it cannot be. A GPU on
+    /// PCIe can have only eight peers at a time.
+    pub fn linked_to<T>(
+        &mut self,
+        peer: &Self,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> Result<Option<T>, Fault> {
+        if !self.can_reach(peer.handle)? {
+            return Ok(None);
+        }
+        self.set_peer_access(peer.context, true)?;
+        let outcome = work(self);
+        self.set_peer_access(peer.context, false)?;
+        Ok(Some(outcome))
+    }
+
+    fn can_reach(&self, peer: sys::CUdevice) -> Result<bool, Fault> {
+        let mut direct = 0;
+        // SAFETY: both handles came from the driver, and `direct` outlives the call.
+        unsafe { sys::cuDeviceCanAccessPeer(&mut direct, self.handle, peer) }.result()?;
+        Ok(direct != 0)
+    }
+
+    /// Changes the access in both directions, and leaves this GPU's context current.
+    fn set_peer_access(&self, peer: sys::CUcontext, allowed: bool) -> Result<(), Fault> {
+        for (from, to) in [(peer, self.context), (self.context, peer)] {
+            // SAFETY: both contexts stay retained, and each is current while its access changes.
+            unsafe {
+                result::ctx::set_current(from)?;
+                match allowed {
+                    true => sys::cuCtxEnablePeerAccess(to, 0).result()?,
+                    false => sys::cuCtxDisablePeerAccess(to).result()?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The memory that could still be allocated.
+    pub fn free_bytes(&self) -> Result<u64, Fault> {
+        Ok(result::mem_get_info()?.0 as u64)
     }
 
     /// The size of copies that leave the GPU.
@@ -285,13 +315,18 @@ impl Device {
 
     /// The wrapping sum of what kernels have counted since the last call.
     pub fn take_tally(&mut self) -> Result<u32, Fault> {
+        Ok(self.take_slots()?.into_iter().fold(0, u32::wrapping_add))
+    }
+
+    /// What kernels have counted in each slot of the tally since the last call.
+    pub fn take_slots(&mut self) -> Result<Vec<u32>, Fault> {
         self.synchronize()?;
         let (start, mut slots) = (Instant::now(), vec![0u32; TALLY_SLOTS]);
         // SAFETY: the tally is as long as `slots`, and the copy has ended when the call returns.
         unsafe { result::memcpy_dtoh_sync(&mut slots, self.tally.address) }?;
         self.account("cudaFromDev", 1, start);
         self.zero(self.tally)?;
-        Ok(slots.into_iter().fold(0, u32::wrapping_add))
+        Ok(slots)
     }
 
     /// Times `repetitions` of `work` by device events. One more goes first, untimed, so that the
@@ -301,12 +336,24 @@ impl Device {
         repetitions: u32,
         mut work: impl FnMut(&mut Self) -> Result<(), Fault>,
     ) -> Result<Timing, Fault> {
+        work(self)?;
+        let seconds = self.time_once(|device| (0..repetitions).try_for_each(|_| work(device)))?;
+        Ok(Timing {
+            seconds: seconds / f64::from(repetitions),
+            repetitions: repetitions + 1,
+        })
+    }
+
+    /// The seconds that the GPU takes over `work`.
+    pub fn time_once(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<(), Fault>,
+    ) -> Result<f64, Fault> {
         let [start, end] = self.events;
         // SAFETY: events are never destroyed.
         let record = |event| unsafe { result::event::record(event, Stream::DEFAULT.0) };
-        work(self)?;
         record(start)?;
-        (0..repetitions).try_for_each(|_| work(self))?;
+        work(self)?;
         record(end)?;
         self.synchronize()?;
         // SAFETY: both events have been recorded and reached.
@@ -316,10 +363,7 @@ impl Device {
                 "the GPU's timer gave {milliseconds} ms; see the kernel log"
             )));
         }
-        Ok(Timing {
-            seconds: f64::from(milliseconds) / 1e3 / f64::from(repetitions),
-            repetitions: repetitions + 1,
-        })
+        Ok(f64::from(milliseconds) / 1e3)
     }
 
     /// Times as many repetitions of `work` as fill about `seconds`.

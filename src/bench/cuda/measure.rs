@@ -8,9 +8,9 @@ use super::device::Device;
 use super::watch::Watch;
 use super::{Fault, compute, latency, memory, transfer};
 use crate::bench::protocol::{Measurement, Message, Task};
-use crate::bench::{Benchmark, median};
+use crate::bench::{Benchmark, median, verdict};
 use crate::child::Parent;
-use crate::model::{Clock, Conditions, SystemClock};
+use crate::model::{Clock, SystemClock};
 use crate::tune::{Budget, Search, Space, TuningStrategy};
 
 /// Device time to wake the link before the first transfer, and the clocks before the first kernel.
@@ -24,8 +24,6 @@ const TRIAL_SECONDS: f64 = 0.004;
 const SAMPLE_SECONDS: f64 = 0.01;
 /// A result is the median of this many.
 const SAMPLES: usize = 5;
-/// Every kernel has run on a real card of this architecture.
-const PROVEN_CAPABILITY: (u32, u32) = (9, 0);
 const SEARCH_EVALUATIONS: usize = 40;
 const SEARCH_TIME: Duration = Duration::from_secs(30);
 
@@ -107,20 +105,11 @@ impl<'a> Lab<'a> {
     }
 
     pub fn measure(&mut self, task: &Task) -> Result<Measurement, Fault> {
-        if self.device.card.capability < (7, 0) {
-            return Err(Fault::Unsupported("the kernels need Volta or later".into()));
+        let benchmark = task.benchmark;
+        if let Some(reason) = self.device.card.refusal(benchmark.module()) {
+            return Err(Fault::Unsupported(reason.into()));
         }
-        let (benchmark, started) = (task.benchmark, SystemClock.now().wall);
-        let mut measurement = Measurement {
-            benchmark,
-            started,
-            finished: started,
-            value: Ok(0.0),
-            peak: None,
-            config: String::new(),
-            tuning_gain: None,
-            conditions: Conditions::default(),
-        };
+        let mut measurement = Measurement::new(benchmark, SystemClock.now().wall, Ok(0.0));
         let value = if benchmark.is_latency() {
             self.median_of(&mut measurement, |lab| {
                 latency::sample(&mut lab.device, benchmark, SAMPLE_SECONDS)
@@ -130,12 +119,8 @@ impl<'a> Lab<'a> {
         };
         measurement.value = match value {
             Ok(value) => Ok(value),
-            Err(Fault::Garbled(how))
-                if !task.proven && self.device.card.capability != PROVEN_CAPABILITY =>
-            {
-                return Err(Fault::Unsupported(format!(
-                    "the kernel has never worked on this model, so it is not held against the GPU: {how}"
-                )));
+            Err(Fault::Garbled(how)) if !task.proven && !self.device.card.is_proven() => {
+                return Err(Fault::Unsupported(verdict::unproven(&how)));
             }
             Err(Fault::Wrong(how) | Fault::Garbled(how)) => Err(how),
             Err(fault) => return Err(fault),

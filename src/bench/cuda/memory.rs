@@ -8,7 +8,7 @@ use super::measure::{Config, Plan};
 use crate::bench::Benchmark;
 use crate::bench::suite::Module;
 
-const VECTOR_BYTES: u64 = 16;
+pub const VECTOR_BYTES: u64 = 16;
 pub const LARGEST_TILE_BYTES: u64 = 1024 * 8 * VECTOR_BYTES;
 
 /// Word `i` is `first + i * step`, wrapping.
@@ -30,6 +30,21 @@ impl Pattern {
                 .wrapping_mul(0x85eb_ca6b),
             step: 0x9e37_79b1,
         }
+    }
+
+    pub const fn new(first: u32, step: u32) -> Self {
+        Self { first, step }
+    }
+
+    /// The pattern with every bit the other way.
+    pub fn inverted(self) -> Self {
+        Self::new(!self.first, self.step.wrapping_neg())
+    }
+
+    /// The pattern as it goes on after `bytes`.
+    pub fn after(self, bytes: u64) -> Self {
+        let passed = self.step.wrapping_mul((bytes / 4) as u32);
+        Self::new(self.first.wrapping_add(passed), self.step)
     }
 
     fn plus(self, scale: u32, other: Self) -> Self {
@@ -61,6 +76,17 @@ impl Pattern {
     }
 
     pub fn check(self, device: &mut Device, buffer: Buffer) -> Result<(), Fault> {
+        match self.count_wrong(device, buffer)? {
+            0 => Ok(()),
+            wrong => Err(Fault::Wrong(format!(
+                "{wrong} of {} words were wrong",
+                buffer.bytes / 4
+            ))),
+        }
+    }
+
+    /// The number of words in `buffer` that differ from the pattern.
+    pub fn count_wrong(self, device: &mut Device, buffer: Buffer) -> Result<u32, Fault> {
         let count = device.kernel(
             Module::Memory,
             "count_right",
@@ -75,11 +101,7 @@ impl Pattern {
             device.tally(),
         ];
         device.launch(count, &arguments)?;
-        let words = (buffer.bytes / 4) as u32;
-        match words.wrapping_sub(device.take_tally()?) {
-            0 => Ok(()),
-            wrong => Err(Fault::Wrong(format!("{wrong} of {words} words were wrong"))),
-        }
+        Ok(((buffer.bytes / 4) as u32).wrapping_sub(device.take_tally()?))
     }
 }
 

@@ -4,17 +4,27 @@ mod card;
 mod compute;
 mod device;
 mod latency;
+mod links;
+mod load;
 mod measure;
 mod memory;
+mod stress;
+mod sweep;
 mod transfer;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUresult;
 
-use super::protocol::{Message, Request, Stop};
+use super::Benchmark;
+use super::protocol::{Measurement, Message, Request, Round, Stop, Task, Work};
 use crate::child::{self, Parent};
+use crate::model::{Conditions, Timestamp};
+use crate::tune::TuningStrategy;
+use card::Card;
 use device::Device;
 use measure::Lab;
 use watch::Watch;
@@ -37,6 +47,39 @@ enum Fault {
     Other(String),
 }
 
+impl Fault {
+    fn is_out_of_memory(&self) -> bool {
+        matches!(
+            self,
+            Self::Cuda(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY))
+        )
+    }
+}
+
+/// The message for one round of the deep check. Wrong output is a result; any other fault is not.
+fn round(
+    watch: &Watch,
+    card: &Card,
+    benchmark: Benchmark,
+    started: Timestamp,
+    conditions: &Conditions,
+    outcome: Result<f64, Fault>,
+) -> Result<Message, Fault> {
+    let is_unproven = matches!(outcome, Err(Fault::Garbled(_))) && !card.is_proven();
+    let value = match outcome {
+        Err(Fault::Wrong(how) | Fault::Garbled(how)) => Err(how),
+        other => Ok(other?),
+    };
+    Ok(Message::Checked(Box::new(Round {
+        gpu: watch.uuid().clone(),
+        measurement: Measurement {
+            conditions: conditions.clone(),
+            ..Measurement::new(benchmark, started, value)
+        },
+        is_unproven,
+    })))
+}
+
 /// The body of the child process.
 pub fn run_child() -> std::io::Result<()> {
     let (parent, request) = Parent::connect::<Request>()?;
@@ -48,11 +91,38 @@ pub fn run_child() -> std::io::Result<()> {
 }
 
 fn run(request: &Request, parent: &Arc<Parent>) -> Result<Message, Fault> {
-    let watch = Watch::start(request, parent.clone())?;
-    let device = Device::open(&request.gpu, request.peer.as_ref(), || watch.used_bytes())?;
+    let watches = Watch::start(request, parent.clone())?;
+    let Some((watch, peers)) = watches.split_first() else {
+        return Err(Fault::Other("the run was given no GPU".into()));
+    };
+    let mut statistics = BTreeMap::new();
+    match &request.work {
+        Work::Benchmarks { tasks, strategy } => {
+            statistics = measure(watch, peers.first(), tasks, strategy, parent)?;
+        }
+        Work::Load(duration) => load::run(watch, *duration, parent)?,
+        Work::Links => links::run(&watches, parent)?,
+    }
+    // A job that arrived since the last look would have spoilt the last result.
+    watch.look();
+    Ok(Message::Finished { statistics })
+}
+
+/// Runs the short benchmarks, and gives the run's own use of the GPU.
+fn measure(
+    watch: &Watch,
+    peer: Option<&Watch>,
+    tasks: &[Task],
+    strategy: &TuningStrategy,
+    parent: &Parent,
+) -> Result<BTreeMap<String, u64>, Fault> {
+    let mut device = Device::open(watch)?;
+    if let Some(peer) = peer {
+        device.reach(peer.uuid())?;
+    }
     watch.settle();
-    let mut lab = Lab::new(device, &watch, parent, &request.strategy);
-    for task in &request.tasks {
+    let mut lab = Lab::new(device, watch, parent, strategy);
+    for task in tasks {
         parent.send(&Message::Started(task.benchmark));
         parent.send(&match lab.measure(task) {
             Ok(measurement) => Message::Measured(Box::new(measurement)),
@@ -63,9 +133,5 @@ fn run(request: &Request, parent: &Arc<Parent>) -> Result<Message, Fault> {
             Err(fault) => return Err(fault),
         });
     }
-    // A job that arrived since the last look would have spoilt the last result.
-    watch.look();
-    Ok(Message::Finished {
-        statistics: lab.into_statistics(),
-    })
+    Ok(lab.into_statistics())
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::Fault;
-use super::device::Device;
+use super::device::{Buffer, Device};
 use super::measure::{Config, Plan};
 use super::memory::Pattern;
 use crate::bench::Benchmark;
@@ -16,7 +16,13 @@ pub fn plan() -> Result<Plan, Fault> {
     )
 }
 
-/// Bytes a second, one way. The data goes out and comes back to be checked; one leg is timed.
+/// How a copy is cut up, and over how many streams the pieces are spread.
+#[derive(Clone, Copy)]
+pub struct Split {
+    pub pieces: u32,
+    pub streams: u32,
+}
+
 pub fn sample(
     device: &mut Device,
     benchmark: Benchmark,
@@ -29,9 +35,23 @@ pub fn sample(
         })?,
         _ => device.pinned()?,
     };
+    let split = Split {
+        pieces: config.get("pieces"),
+        streams: config.get("streams"),
+    };
+    round_trip(device, benchmark, far, split, seconds)
+}
+
+/// Bytes a second, one way. The data goes to `far` and comes back to be checked; one leg is timed.
+pub fn round_trip(
+    device: &mut Device,
+    benchmark: Benchmark,
+    far: Buffer,
+    Split { pieces, streams }: Split,
+    seconds: f64,
+) -> Result<f64, Fault> {
     let [origin, back] = [0, 1].map(|index| device.arena.part(index, 2).head(far.bytes));
     let pattern = Pattern::fresh().write(device, origin)?;
-    let (pieces, streams) = (config.get("pieces"), config.get("streams"));
     let inward = benchmark == Benchmark::HostToDevice;
     let mut rate = 0.0;
     for (to, from, field, timed) in [

@@ -13,21 +13,31 @@ use super::Fault;
 use crate::bench::protocol::{Message, Request, Skip, Stop};
 use crate::bench::{IDLE_MEMORY_BYTES, median};
 use crate::child::{self, Parent};
-use crate::model::Conditions;
 use crate::model::catalogue::readings::THROTTLE_BITS;
+use crate::model::{Conditions, Uuid};
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// More than the run adds after it has settled, and less than any CUDA context.
 const MEMORY_SLACK_BYTES: u64 = 96 << 20;
 
+/// The watch over all of a run's GPUs, and the readings of one of them.
 #[derive(Clone)]
-pub struct Watch(Arc<Shared>);
+pub struct Watch {
+    shared: Arc<Shared>,
+    position: usize,
+}
 
 struct Shared {
-    gpu: Device<'static>,
-    /// Each GPU to give way on, with its memory use once the run's buffers exist.
-    guarded: Vec<(Device<'static>, OnceLock<u64>)>,
+    gpus: Vec<Watched>,
+    gives_way: bool,
     parent: Arc<Parent>,
+}
+
+struct Watched {
+    uuid: Uuid,
+    device: Device<'static>,
+    /// Its memory use once the run's buffers exist.
+    settled: OnceLock<u64>,
 }
 
 pub struct Clocks {
@@ -36,46 +46,66 @@ pub struct Clocks {
 }
 
 impl Watch {
-    /// Ends the process, now or at any later time, if somebody else uses the GPUs.
-    pub fn start(request: &Request, parent: Arc<Parent>) -> Result<Self, Fault> {
+    /// Ends the process, now or at any later time, if somebody else uses the GPUs. There is a
+    /// `Watch` for each of them.
+    pub fn start(request: &Request, parent: Arc<Parent>) -> Result<Vec<Self>, Fault> {
         let failed = |error: NvmlError| {
             Fault::Other(format!("NVML failed: {error}; see `gpuvitals doctor`"))
         };
         // Shutting NVML down while the other thread is inside a call would crash.
         let nvml: &'static Nvml = Box::leak(Box::new(Nvml::init().map_err(failed)?));
-        let open = |uuid: &crate::model::Uuid| nvml.device_by_uuid(uuid.as_str()).map_err(failed);
-        let mut gpu = open(&request.gpu)?;
-        // On the GPU's own NUMA node, host copies are as fast from one run to the next. A cpuset
-        // may forbid it.
-        let _ = gpu.set_cpu_affinity();
-        let guarded = [&request.gpu]
-            .into_iter()
-            .chain(&request.peer)
-            .filter(|_| request.watch);
-        let watch = Self(Arc::new(Shared {
-            gpu,
-            guarded: guarded
-                .map(|uuid| Ok((open(uuid)?, OnceLock::new())))
+        let open = |uuid: &Uuid| {
+            Ok(Watched {
+                uuid: uuid.clone(),
+                device: nvml.device_by_uuid(uuid.as_str()).map_err(failed)?,
+                settled: OnceLock::new(),
+            })
+        };
+        let shared = Arc::new(Shared {
+            gpus: request
+                .gpus
+                .iter()
+                .map(open)
                 .collect::<Result<_, Fault>>()?,
+            gives_way: request.watch,
             parent,
-        }));
+        });
+        let of = |position| Self {
+            shared: shared.clone(),
+            position,
+        };
+        let watch = of(0);
         watch.give_way_beyond(0, |_| Some(IDLE_MEMORY_BYTES));
-        let watcher = watch.clone();
         thread::spawn(move || {
             loop {
                 thread::sleep(LOOK_EVERY);
-                watcher.look();
+                watch.look();
             }
         });
-        Ok(watch)
+        Ok((0..shared.gpus.len()).map(of).collect())
+    }
+
+    pub fn uuid(&self) -> &Uuid {
+        &self.shared.gpus[self.position].uuid
+    }
+
+    fn gpu(&self) -> &Device<'static> {
+        &self.shared.gpus[self.position].device
+    }
+
+    /// Moves this thread to the GPU's own NUMA node, where host copies are as fast from one run to
+    /// the next. A cpuset may forbid it.
+    pub fn move_near(&self) {
+        let gpu = self.gpu().nvml().device_by_uuid(self.uuid().as_str());
+        let _ = gpu.and_then(|mut gpu| gpu.set_cpu_affinity());
     }
 
     /// From here on, growing memory use is somebody else's. That shows a process which a container
     /// keeps out of the process list.
     pub fn settle(&self) {
-        for (gpu, settled) in &self.0.guarded {
-            if let Ok(memory) = gpu.memory_info() {
-                settled.get_or_init(|| memory.used);
+        for gpu in &self.shared.gpus {
+            if let Ok(memory) = gpu.device.memory_info() {
+                gpu.settled.get_or_init(|| memory.used);
             }
         }
     }
@@ -90,9 +120,13 @@ impl Watch {
         own_processes: usize,
         own_bytes: impl Fn(Option<u64>) -> Option<u64>,
     ) {
-        for (gpu, settled) in &self.0.guarded {
-            let grown = |limit| gpu.memory_info().is_ok_and(|now| now.used > limit);
-            let skip = match count_processes(gpu) {
+        let shared = &self.shared;
+        for Watched {
+            device, settled, ..
+        } in shared.gpus.iter().filter(|_| shared.gives_way)
+        {
+            let grown = |limit| device.memory_info().is_ok_and(|now| now.used > limit);
+            let skip = match count_processes(device) {
                 Err(_) => Skip::Unknown,
                 Ok(count)
                     if count > own_processes
@@ -102,29 +136,28 @@ impl Watch {
                 }
                 Ok(_) => continue,
             };
-            self.0.parent.send(&Message::Stopped(Stop::Skipped(skip)));
+            shared.parent.send(&Message::Stopped(Stop::Skipped(skip)));
             child::die();
         }
     }
 
     /// 0 where the GPU has no memory of its own.
     pub fn used_bytes(&self) -> u64 {
-        self.0.gpu.memory_info().map_or(0, |memory| memory.used)
+        self.gpu().memory_info().map_or(0, |memory| memory.used)
     }
 
     pub fn clocks(&self) -> Clocks {
         Clocks {
-            sm_hertz: hertz(self.0.gpu.clock_info(Clock::SM)),
+            sm_hertz: hertz(self.gpu().clock_info(Clock::SM)),
             throttled: self
-                .0
-                .gpu
+                .gpu()
                 .current_throttle_reasons()
                 .unwrap_or(ThrottleReasons::empty()),
         }
     }
 
     pub fn conditions(&self, seen: &[Clocks]) -> Conditions {
-        let gpu = &self.0.gpu;
+        let gpu = self.gpu();
         let reasons: ThrottleReasons = seen.iter().map(|clocks| clocks.throttled).collect();
         // Neither says anything about a benchmark's speed.
         let reasons = reasons - ThrottleReasons::GPU_IDLE - ThrottleReasons::DISPLAY_CLOCK_SETTING;

@@ -11,6 +11,14 @@ struct alignas(16) Vector {
   u32 word[4];
 };
 
+// The tensor cores' number formats, in the order that the host knows them by. FP8 is E4M3.
+enum Format : u32 { TF32, FP16, BF16, FP8, INT8 };
+
+// What the products of a format are added up in.
+template <Format> struct Accumulator { using Type = float; };
+template <> struct Accumulator<INT8> { using Type = int; };
+template <Format F> using Sum = typename Accumulator<F>::Type;
+
 #ifdef __CUDACC__
 #include "instructions.h"
 #else

@@ -20,6 +20,9 @@ MODULES = {
     "fma": ("70", ["70", "75", *FROM_AMPERE]),
     "mma": ("80", FROM_AMPERE),
     "wgmma": ("90a", ["90a"]),
+    "deep": ("70", ["70", "75", *FROM_AMPERE]),
+    "deep_mma": ("80", FROM_AMPERE),
+    "deep_wgmma": ("90a", ["90a"]),
 }
 
 

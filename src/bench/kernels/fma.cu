@@ -1,38 +1,8 @@
 // FP32 and FP64 multiply-add rate.
-//
-// A step adds a * a and then -(a - 1) * (a + 1), which is exactly 1 in all. The products fill the
-// mantissa, nothing is rounded, an error stays to the end, and the result counts the steps.
-#include "common.h"
+#include "chains.h"
 
-// Multiply-adds in one round of a thread's loop.
-constexpr u32 FMAS_A_ROUND = 256;
-
-template <class Real, u32 CHAINS> DEVICE void chains(u32 least_a, u32 rounds, u32* tally) {
-  constexpr u32 STEPS = FMAS_A_ROUND / 2 / CHAINS;
-  const Real a = least_a + thread_number() * 2654435761u % least_a;
-  const Real below = 1 - a, above = a + 1;
-  Real x[CHAINS];
-#pragma unroll
-  for (u32 c = 0; c < CHAINS; c++) x[c] = c + 1;
-#pragma unroll 1
-  for (u32 round = 0; round < rounds; round++) {
-#pragma unroll
-    for (u32 step = 0; step < STEPS; step++) {
-#pragma unroll
-      for (u32 c = 0; c < CHAINS; c++) x[c] = multiply_add(a, a, x[c]);
-#pragma unroll
-      for (u32 c = 0; c < CHAINS; c++) x[c] = multiply_add(below, above, x[c]);
-    }
-  }
-  u32 right = 0;
-#pragma unroll
-  for (u32 c = 0; c < CHAINS; c++) right += x[c] == Real(c + 1 + rounds * STEPS);
-  count(tally, right);
-}
-
-// a * a stays below 2^23 and 2^52, which leaves FP32 room for 2^23 steps.
-#define VARIANT(C)                                                                          \
-  KERNEL(fp32_##C, u32 rounds, u32* tally) { chains<float, C>(1400, rounds, tally); }       \
-  KERNEL(fp64_##C, u32 rounds, u32* tally) { chains<double, C>(33000000, rounds, tally); }
+#define VARIANT(C)                                                                                    \
+  KERNEL(fp32_##C, u32 rounds, u32* tally) { chains<float, C, count>(LEAST_FP32, 0, rounds, tally); } \
+  KERNEL(fp64_##C, u32 rounds, u32* tally) { chains<double, C, count>(LEAST_FP64, 0, rounds, tally); }
 
 VARIANT(1) VARIANT(2) VARIANT(4) VARIANT(8)

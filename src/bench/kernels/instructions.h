@@ -25,11 +25,22 @@ DEVICE double multiply_add(double a, double b, double c) { return __fma_rn(a, b,
 
 DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
 
-// D += A B for one warp: 16 x 16 by 16 x 8, BF16 into FP32.
-DEVICE void mma_16x8x16(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+DEVICE u32 multiprocessor() {
+  u32 id;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
+  return id;
+}
+
+// D += A B for one warp: 16 rows of A by 8 columns of B, over 32 bytes of each.
+template <Format F> DEVICE void mma_16x8(Sum<F> (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+#define MMA(types, C)                                                                                 \
+  asm volatile("mma.sync.aligned.m16n8" types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+               : C(d[0]), C(d[1]), C(d[2]), C(d[3])                                                   \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (F == TF32) MMA("k8.row.col.f32.tf32.tf32.f32", "+f");
+  if constexpr (F == FP16) MMA("k16.row.col.f32.f16.f16.f32", "+f");
+  if constexpr (F == BF16) MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
+  if constexpr (F == INT8) MMA("k32.row.col.s32.s8.s8.s32", "+r");
 }
 
 DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
@@ -44,15 +55,21 @@ DEVICE void wgmma_finish() {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
-// D += A B for four warps: 64 x 16 by 16 x 256, BF16 into FP32, from shared memory.
-DEVICE void wgmma_64x256x16(float (&d)[128], u64 a, u64 b) {
+// D += A B for four warps: 64 rows of A by 256 columns of B, over 32 bytes of each in shared memory.
+template <Format F> DEVICE void wgmma_64x256(Sum<F> (&d)[128], u64 a, u64 b) {
 #define EIGHT(n) "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7"
 #define TEN(n) EIGHT(n) ",%" #n "8,%" #n "9,"
-#define D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define D32(i) D4(i), D4(i + 4), D4(i + 8), D4(i + 12), D4(i + 16), D4(i + 20), D4(i + 24), D4(i + 28)
-  asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {"
-               TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) EIGHT(12)
-               "}, %128, %129, 1, 1, 1, 0, 0;"
-               : D32(0), D32(32), D32(64), D32(96)
-               : "l"(a), "l"(b));
+#define D4(C, i) C(d[i]), C(d[i + 1]), C(d[i + 2]), C(d[i + 3])
+#define D32(C, i) D4(C, i), D4(C, i + 4), D4(C, i + 8), D4(C, i + 12), D4(C, i + 16), D4(C, i + 20), D4(C, i + 24), D4(C, i + 28)
+#define WGMMA(types, options, C)                                                                                  \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n256" types " {"                                                  \
+               TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) EIGHT(12)     \
+               "}, %128, %129, " options ";"                                                                      \
+               : D32(C, 0), D32(C, 32), D32(C, 64), D32(C, 96)                                                    \
+               : "l"(a), "l"(b))
+  if constexpr (F == TF32) WGMMA("k8.f32.tf32.tf32", "1, 1, 1", "+f");
+  if constexpr (F == FP16) WGMMA("k16.f32.f16.f16", "1, 1, 1, 0, 0", "+f");
+  if constexpr (F == BF16) WGMMA("k16.f32.bf16.bf16", "1, 1, 1, 0, 0", "+f");
+  if constexpr (F == FP8) WGMMA("k32.f32.e4m3.e4m3", "1, 1, 1", "+f");
+  if constexpr (F == INT8) WGMMA("k32.s32.s8.s8", "1", "+r");
 }

@@ -29,3 +29,9 @@ DEVICE u32 bf16(int value) { return bits_of(float(value)) >> 16; }
 // Where element i of a thread's accumulators lies in its warp's 16 rows of D.
 DEVICE u32 accumulator_row(u32 i) { return threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
 DEVICE u32 accumulator_column(u32 i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+// For wgmma: the address, bytes from one group of eight rows to the next, and the 128-byte
+// swizzle. Sizes are in 16 bytes.
+DEVICE u64 descriptor(const void* matrix) {
+  return u64(shared_address(matrix) >> 4 & 0x3fff) | u64(1) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
+}

@@ -19,7 +19,7 @@ template <u32 TILES> DEVICE void warp_tiles(u32 rounds, u32* tally) {
 #pragma unroll 4
   for (u32 round = 0; round < rounds; round++) {
 #pragma unroll
-    for (u32 i = 0; i < 2 * TILES; i++) mma_16x8x16(d[i % TILES], a, b[i % TILES][i / TILES]);
+    for (u32 i = 0; i < 2 * TILES; i++) mma_16x8<BF16>(d[i % TILES], a, b[i % TILES][i / TILES]);
   }
   u32 right = 0;
 #pragma unroll

@@ -6,11 +6,6 @@
 // permuted by the row's number, so that reads spread over all banks.
 DEVICE u32 swizzled(u32 row, u32 k) { return row * 64 + ((k / 8) ^ (row % 8)) * 8 + k % 8; }
 
-// Address, bytes from one group of eight rows to the next, and the swizzle; sizes are in 16 bytes.
-DEVICE u64 descriptor(const u16* matrix) {
-  return u64(shared_address(matrix) >> 4 & 0x3fff) | u64(1) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
-}
-
 template <u32 PASSES> DEVICE void group_tile(u32 rounds, u32* tally) {
   constexpr u32 HALF = 32;
   SHARED u16 operands[(64 + 256) * 64];
@@ -28,7 +23,7 @@ template <u32 PASSES> DEVICE void group_tile(u32 rounds, u32* tally) {
     // ptxas serialises the instructions unless fence, batch and wait share one loop body.
     wgmma_begin();
 #pragma unroll
-    for (u32 i = 0; i < 4 * PASSES; i++) wgmma_64x256x16(d, a + i % 4 * 2, b + i % 4 * 2);
+    for (u32 i = 0; i < 4 * PASSES; i++) wgmma_64x256<BF16>(d, a + i % 4 * 2, b + i % 4 * 2);
     wgmma_finish();
   }
   u32 right = 0;

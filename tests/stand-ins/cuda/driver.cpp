@@ -11,7 +11,14 @@
 //     no_tensor  so do those of the tensor kernels alone
 //     hang, crash, error   what the first wait for the GPU does
 //     no_peers   it cannot reach other GPUs
-// The stand-in appends the name of each kernel that it runs to the file `launched`.
+// These take the deep check to find:
+//     bad_address          one bit is stuck at 1, three quarters of the way through the memory
+//     bad_multiprocessor   multiprocessor 1 gets one INT8 result of each launch wrong
+//     hot_wrong, hot_slow  the card miscalculates, or runs at half speed, after two rounds of load
+//     bad_link             copies between it and the card on the first line arrive wrong
+//     bad_path             so do all its copies to other cards
+// The stand-in appends the name of each kernel that it runs to the file `launched`, and a dot for
+// each round of a deep check to `rounds`.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -28,12 +35,17 @@
 #include "mma.cu"
 #undef VARIANT
 #include "wgmma.cu"
+#undef VARIANT
+#include "deep.cu"
+#include "deep_mma.cu"
+#undef VARIANT
+#include "deep_wgmma.cu"
 
 namespace {
 
 enum Result { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NO_BINARY = 209, NOT_FOUND = 500, LAUNCH_FAILED = 719 };
 
-constexpr int MULTIPROCESSORS = 2, MEMORY_KILOHERTZ = 25000, BUS_BITS = 32;
+constexpr int MEMORY_KILOHERTZ = 25000, BUS_BITS = 32;
 constexpr size_t MEMORY_BYTES = 32 << 20, PAGE = 4096;
 // The NVML stand-in must report this clock.
 constexpr double HERTZ = 1e6;
@@ -44,7 +56,13 @@ struct Card {
   int major, minor;
   double speed;
   std::string fault;
+  bool is_first = false;
   size_t allocated = 0;
+  // A short run may take 5% of the card. The deep check asks what is free, and may take that.
+  size_t allowed = MEMORY_BYTES / 20;
+  char* stuck_byte = nullptr;
+  int rounds = 0;
+  std::set<Card*> peers;
 };
 
 struct Allocation {
@@ -74,6 +92,10 @@ Card* owner(char* address) { return std::prev(allocations.upper_bound(address))-
 
 bool corrupts(const Card* card) { return card && (card->fault == "corrupt" || card->fault == "dying"); }
 
+bool spoils_copies(const Card* card, const Card* other) {
+  return corrupts(card) || (card && other && (card->fault == "bad_path" || (card->fault == "bad_link" && other->is_first)));
+}
+
 // Best at 256 threads, 2 blocks a multiprocessor, a kernel name ending in _4, and then in _1.
 double efficiency(const std::string& name, u32 blocks, u32 threads) {
   int first = 4, second = 1;
@@ -87,9 +109,10 @@ double efficiency(const std::string& name, u32 blocks, u32 threads) {
 extern "C" {
 
 Result cuInit(unsigned) {
+  if (!cards.empty()) return SUCCESS;
   std::ifstream file(in_folder("cards"));
   const char* visible = getenv("CUDA_VISIBLE_DEVICES");
-  for (Card card; file >> card.uuid >> card.major >> card.minor >> card.speed >> card.fault;) {
+  for (Card card{.is_first = true}; file >> card.uuid >> card.major >> card.minor >> card.speed >> card.fault; card.is_first = false) {
     // Backwards, since CUDA's order need not be NVML's.
     if (!visible || strstr(visible, card.uuid.c_str())) cards.insert(cards.begin(), card);
   }
@@ -122,7 +145,8 @@ Result cuDevicePrimaryCtxRetain(Card** context, int device) {
 }
 
 Result cuCtxSetCurrent(Card* context) { return current = context, SUCCESS; }
-Result cuCtxEnablePeerAccess(Card* peer, unsigned) { return peer == current ? INVALID_VALUE : SUCCESS; }
+Result cuCtxEnablePeerAccess(Card* peer, unsigned) { return peer != current && current->peers.insert(peer).second ? SUCCESS : INVALID_VALUE; }
+Result cuCtxDisablePeerAccess(Card* peer) { return current->peers.erase(peer) ? SUCCESS : INVALID_VALUE; }
 Result cuDeviceCanAccessPeer(int* can, int device, int) { return *can = cards.at(device).fault != "no_peers", SUCCESS; }
 
 Result cuCtxSynchronize() {
@@ -136,10 +160,19 @@ Result cuEventCreate(double** event, unsigned) { return *event = new double, SUC
 Result cuEventRecord(double* event, void*) { return *event = now, SUCCESS; }
 Result cuEventElapsedTime(float* milliseconds, double* start, double* end) { return *milliseconds = 1e3 * (*end - *start), SUCCESS; }
 
-// A run may take 5% of the card, so no more is handed out.
+Result cuMemGetInfo_v2(size_t* free, size_t* total) {
+  *total = current->allowed = MEMORY_BYTES;
+  return *free = MEMORY_BYTES - current->allocated, SUCCESS;
+}
+
 Result cuMemAlloc_v2(char** address, size_t bytes) {
-  if ((current->allocated += bytes) > MEMORY_BYTES / 20) return OUT_OF_MEMORY;
-  return *address = allocate(bytes, current), SUCCESS;
+  constexpr size_t BAD_ADDRESS = MEMORY_BYTES / 4 * 3;
+  const size_t start = current->allocated;
+  if (start + bytes > current->allowed) return OUT_OF_MEMORY;
+  current->allocated += bytes;
+  *address = allocate(bytes, current);
+  if (current->fault == "bad_address" && BAD_ADDRESS - start < bytes) current->stuck_byte = *address + (BAD_ADDRESS - start);
+  return SUCCESS;
 }
 
 Result cuMemFree_v2(char* address) {
@@ -159,7 +192,7 @@ Result cuMemsetD8Async(char* to, unsigned char value, size_t bytes, void*) {
 
 Result cuMemcpyAsync(char* to, char* from, size_t bytes, void*) {
   memcpy(to, from, bytes);
-  if (corrupts(owner(to)) || corrupts(owner(from))) to[bytes / 2]++;
+  if (spoils_copies(owner(to), owner(from)) || spoils_copies(owner(from), owner(to))) to[bytes / 2]++;
   return now += LAUNCH_SECONDS + bytes / (owner(to) && owner(from) ? PEER_RATE : HOST_RATE), SUCCESS;
 }
 
@@ -185,12 +218,19 @@ Result cuLaunchKernel(Function* function, u32 blocks, u32, u32, u32 threads, u32
   static std::set<std::string> launched;
   if (launched.insert(name).second) std::ofstream(in_folder("launched"), std::ios::app) << name << "\n";
   if (current->fault == "dying" && name.starts_with("fp32")) abort();
-  const bool corrupt = corrupts(current);
-  work = {}, miscalculation = corrupt, shared_memory = 0;
+  // Each round of the deep check has one stretch of FP32.
+  static std::string previous;
+  if (name == "checked_fp32" && previous != name) current->rounds++, std::ofstream(in_folder("rounds"), std::ios::app) << ".";
+  previous = name;
+  const bool corrupt = corrupts(current), is_hot = current->rounds >= 2;
+  work = {}, shared_memory = 0;
+  miscalculation = corrupt || (current->fault == "hot_wrong" && is_hot) || (current->fault == "bad_multiprocessor" && name.ends_with("int8"));
   if (current->fault != "idle" && !(current->fault == "no_tensor" && kernel.team)) kernel.run(blocks, threads, arguments);
   if (corrupt && work.bytes > 0) **static_cast<u32**>(arguments[0]) ^= 1u << 31;
+  if (current->stuck_byte) *current->stuck_byte |= 4;
+  const double speed = current->speed * (current->fault == "hot_slow" && is_hot ? 0.5 : 1);
   const double clocks = (work.fp32 / 128 + work.fp64 / 64 + work.tensor / 2048) / MULTIPROCESSORS;
-  now += LAUNCH_SECONDS + (work.bytes / MEMORY_RATE + clocks / HERTZ) / efficiency(name, blocks, threads) / current->speed;
+  now += LAUNCH_SECONDS + (work.bytes / MEMORY_RATE + clocks / HERTZ) / efficiency(name, blocks, threads) / speed;
   return SUCCESS;
 }
 

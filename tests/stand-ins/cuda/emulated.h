@@ -10,6 +10,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <string>
@@ -26,8 +27,11 @@ struct Work {
 };
 inline Work work;
 inline bool rehearsing;
-// Added to the next arithmetic result, once.
+constexpr int MULTIPROCESSORS = 2;
+// Added once, to the next arithmetic result of the last multiprocessor.
 inline int miscalculation;
+
+inline int mistake() { return blockIdx.x % MULTIPROCESSORS == MULTIPROCESSORS - 1 && !rehearsing ? std::exchange(miscalculation, 0) : 0; }
 
 struct Fragments {
   u32 a[4], b[2];
@@ -79,24 +83,43 @@ DEVICE void atomicAdd(u32* to, u32 amount) { *to += rehearsing ? 0 : amount; }
 template <bool> DEVICE Vector load(const Vector* from) { return work.bytes += sizeof(Vector), *from; }
 template <bool> DEVICE void store(Vector* to, Vector v) { work.bytes += sizeof(Vector), *to = v; }
 
-DEVICE float multiply_add(float a, float b, float c) { return work.fp32++, std::fma(a, b, c) + std::exchange(miscalculation, 0); }
-DEVICE double multiply_add(double a, double b, double c) { return work.fp64++, std::fma(a, b, c) + std::exchange(miscalculation, 0); }
+DEVICE float multiply_add(float a, float b, float c) { return work.fp32++, std::fma(a, b, c) + mistake(); }
+DEVICE double multiply_add(double a, double b, double c) { return work.fp64++, std::fma(a, b, c) + mistake(); }
 
 DEVICE u32 bits_of(float value) { return std::bit_cast<u32>(value); }
-DEVICE float half_of(u32 pair, u32 half) { return std::bit_cast<float>(pair >> 16 * half << 16); }
+DEVICE u32 multiprocessor() { return blockIdx.x % MULTIPROCESSORS; }
 
-// The fragment layouts are those of the PTX manual's "Matrix Fragments for mma.m16n8k16".
-DEVICE void mma_16x8x16(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+template <Format F> constexpr u32 PER_WORD = F == TF32 ? 1 : F == FP16 || F == BF16 ? 2 : 4;
+
+// A normal number with these widths of exponent and mantissa.
+DEVICE float small_float(u32 bits, int exponent, int mantissa) {
+  const int bias = (1 << (exponent - 1)) - 1, power = bits >> mantissa & ((1 << exponent) - 1);
+  const float magnitude = std::ldexp((bits & ((1 << mantissa) - 1)) + (1 << mantissa), power - bias - mantissa);
+  return bits >> (exponent + mantissa) & 1 ? -magnitude : magnitude;
+}
+
+// Element `part` of a word, counted from its low bits.
+template <Format F> DEVICE Sum<F> element_of(u32 word, u32 part) {
+  word >>= part * 32 / PER_WORD<F>;
+  if constexpr (F == INT8) return static_cast<signed char>(word);
+  if constexpr (F == FP8) return small_float(word, 4, 3);
+  if constexpr (F == FP16) return small_float(word, 5, 10);
+  return std::bit_cast<float>(F == BF16 ? word << 16 : word & 0xffffe000);
+}
+
+// The fragment layouts are those of the PTX manual's "Matrix Fragments" for mma.m16n8k8, k16 and k32.
+template <Format F> DEVICE void mma_16x8(Sum<F> (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   if (rehearsing) return noted[threadIdx.x].push_back({{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
   const u32 lane = threadIdx.x % 32;
   const auto of_lane = [&](u32 other) -> const Fragments& { return noted[threadIdx.x - lane + other].at(mma_calls); };
   for (u32 i = 0; i < 4; i++) {
     const u32 m = lane / 4 + i / 2 * 8, n = lane % 4 * 2 + i % 2;
-    for (u32 k = 0; k < 16; k++) {
-      d[i] += half_of(of_lane(m % 8 * 4 + k % 8 / 2).a[m / 8 + k / 8 * 2], k % 2) * half_of(of_lane(n * 4 + k % 8 / 2).b[k / 8], k % 2);
+    for (u32 word = 0; word < 8; word++) {
+      const u32 left = of_lane(m % 8 * 4 + word % 4).a[m / 8 + word / 4 * 2], right = of_lane(n * 4 + word % 4).b[word / 4];
+      for (u32 part = 0; part < PER_WORD<F>; part++) d[i] += element_of<F>(left, part) * element_of<F>(right, part);
     }
   }
-  d[0] += std::exchange(miscalculation, 0);
+  d[0] += mistake();
   mma_calls++, work.tensor += 4 * 16;
 }
 
@@ -108,29 +131,31 @@ DEVICE u32 shared_address(const void* pointer) {
 }
 
 // Only the K-major layout with the 128-byte swizzle, which XORs address bits 7-9 into bits 4-6.
-DEVICE float described(u64 descriptor, u32 row, u32 k) {
+template <Format F> DEVICE float described(u64 descriptor, u32 row, u32 k) {
   if (descriptor >> 62 != 1) std::abort();
   const u32 start = (descriptor & 0x3fff) << 4, stride = (descriptor >> 32 & 0x3fff) << 4;
-  const u32 address = start + row / 8 * stride + row % 8 * 128 + k * 2;
-  return half_of(*reinterpret_cast<const u16*>(shared_memory + (address ^ (address >> 3 & 0x70))), 0);
+  const u32 address = start + row / 8 * stride + row % 8 * 128 + k / PER_WORD<F> * 4;
+  u32 word;
+  memcpy(&word, reinterpret_cast<const void*>(shared_memory + (address ^ (address >> 3 & 0x70))), 4);
+  return element_of<F>(word, k % PER_WORD<F>);
 }
 
-DEVICE void wgmma_64x256x16(float (&d)[128], u64 a, u64 b) {
+template <Format F> DEVICE void wgmma_64x256(Sum<F> (&d)[128], u64 a, u64 b) {
   if (rehearsing) return;
   std::vector<float>& product = products[{a, b}];
   if (product.empty()) {
     product.resize(64 * 256);
-    for (u32 k = 0; k < 16; k++) {
+    for (u32 k = 0; k < 8 * PER_WORD<F>; k++) {
       std::array<float, 256> row_of_b;
-      for (u32 n = 0; n < 256; n++) row_of_b[n] = described(b, n, k);
+      for (u32 n = 0; n < 256; n++) row_of_b[n] = described<F>(b, n, k);
       for (u32 m = 0; m < 64; m++) {
-        const float factor = described(a, m, k);
+        const float factor = described<F>(a, m, k);
         for (u32 n = 0; n < 256; n++) product[m * 256 + n] += factor * row_of_b[n];
       }
     }
   }
   const u32 warp = threadIdx.x % 128 / 32, lane = threadIdx.x % 32;
   for (u32 i = 0; i < 128; i++) d[i] += product[(warp * 16 + lane / 4 + (i & 2) * 4) * 256 + i / 4 * 8 + lane % 4 * 2 + (i & 1)];
-  d[0] += std::exchange(miscalculation, 0);
+  d[0] += mistake();
   work.tensor += 128 * 16;
 }

@@ -1,6 +1,7 @@
 //! Benchmarks, through both stand-in drivers.
 
 mod command;
+mod deep;
 mod kernels;
 mod reserve;
 mod schedule;

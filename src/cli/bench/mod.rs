@@ -1,5 +1,7 @@
 //! `gpuvitals bench`: examines GPUs now, and prints the results by GPU.
 
+mod deep;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitCode;
@@ -11,6 +13,8 @@ use serde::Serialize;
 
 use super::flags::{DataDir, RunDir};
 use super::output::{Cell, Format, Output};
+use super::workloads::SourceFlags;
+use crate::bench::deep::Vitals;
 use crate::bench::{
     Benchmark, Claims, Examination, Examiner, Ledger, Message, Onlooker, Settings, Skip, Stop,
     choose_peer,
@@ -40,6 +44,12 @@ pub struct Args {
     /// Search afresh with this strategy: exhaustive, random, genetic, bayesian or annealing [default: bayesian, and only where the best configuration is not known]
     #[arg(long, env = "GPUVITALS_STRATEGY")]
     strategy: Option<TuningStrategy>,
+    /// Sweep all free memory and hold full power with checked arithmetic, on all chosen GPUs at once
+    #[arg(long)]
+    deep: bool,
+    /// How long the deep check takes
+    #[arg(long, requires = "deep", value_parser = deep::duration, default_value = "60s")]
+    duration: Duration,
     /// Run on busy and reserved GPUs too; the results are not stored
     #[arg(long, env = "GPUVITALS_FORCE", value_parser = clap::builder::BoolishValueParser::new())]
     force: bool,
@@ -47,7 +57,12 @@ pub struct Args {
     #[arg(long, env = "GPUVITALS_BENCH_TIMEOUT", value_parser = parse_duration)]
     #[arg(value_name = "DURATION", default_value = "30s")]
     timeout: Duration,
-    #[command(flatten)]
+    #[command(
+        flatten,
+        next_help_heading = "Pods and jobs that the deep check gives way to"
+    )]
+    sources: SourceFlags,
+    #[command(flatten, next_help_heading = None)]
     data_dir: DataDir,
     #[command(flatten)]
     run_dir: RunDir,
@@ -64,10 +79,23 @@ struct Report {
     unsupported: BTreeMap<Benchmark, String>,
     /// Why there are no results.
     error: Option<String>,
+    /// What NVML showed during the deep check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    load: Option<Vitals>,
+}
+
+impl Report {
+    /// The XIDs of the deep check that point to the hardware.
+    fn hardware_xids(&self) -> impl Iterator<Item = u32> {
+        let seen = |code: &u32| (self.load.iter()).any(|load| load.xids.contains(&(*code).into()));
+        probe::HARDWARE_FAULTS.into_iter().filter(seen)
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let survey = probe::survey(Group::GLANCE, args.timeout)?;
+    let mut groups = Group::GLANCE.to_vec();
+    groups.extend(args.deep.then_some(Group::Errors));
+    let survey = probe::survey(&groups, args.timeout)?;
     let chosen = args.gpus.resolve(&survey.inventory())?;
     let seen: Vec<&Surveyed> = survey
         .gpus
@@ -94,22 +122,34 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         claims,
         seen: &seen,
     };
-    let mut reports: Vec<Report> = seen.iter().map(|seen| round.report(seen)).collect();
-    round.examiner.settings.retune = false;
-    for (report, seen) in reports.iter_mut().zip(&seen) {
-        if round.is_outdated(report) {
-            *report = round.report(seen);
-        }
-    }
+    let reports = match args.deep {
+        true => deep::run(&mut round, args.duration, args.sources.into())?,
+        false => round.reports(),
+    };
 
     print(args.output, &reports)?;
+    if args.output.format == Format::Table {
+        deep::print_load(args.output, &reports)?;
+    }
     for report in &reports {
+        for code in report.hardware_xids() {
+            eprintln!(
+                "error: GPU {}: the load brought out XID {code}",
+                report.gpu.index
+            );
+        }
         if let Some(error) = &report.error {
             eprintln!("error: GPU {}: {error}", report.gpu.index);
         }
     }
     let mut results = reports.iter().flat_map(|report| &report.results);
-    if results.any(|result| result.verdict != Verdict::Healthy) {
+    if results.any(|result| result.verdict != Verdict::Healthy)
+        || reports
+            .iter()
+            .flat_map(Report::hardware_xids)
+            .next()
+            .is_some()
+    {
         return Ok(ExitCode::from(1));
     }
     if args.gpus.is_all() {
@@ -151,19 +191,43 @@ struct Round<'a> {
     seen: &'a [&'a Surveyed],
 }
 
+/// Why a GPU cannot be examined at all.
+fn obstacle(seen: &Surveyed) -> Option<Stop> {
+    match (&seen.trouble, seen.occupancy.mig) {
+        (Some(trouble), _) => Some(Stop::Failed(trouble.clone())),
+        (None, Some(true)) => Some(Stop::Skipped(Skip::Mig)),
+        (None, _) => None,
+    }
+}
+
 impl Round<'_> {
+    fn reports(&mut self) -> Vec<Report> {
+        let seen = self.seen;
+        let mut reports: Vec<Report> = seen.iter().map(|seen| self.report(seen)).collect();
+        self.examiner.settings.retune = false;
+        for (report, seen) in reports.iter_mut().zip(seen) {
+            if self.is_outdated(report) {
+                *report = self.report(seen);
+            }
+        }
+
+        reports
+    }
+
     fn report(&mut self, seen: &Surveyed) -> Report {
         let gpu = seen.gpu.clone();
-        let Examination {
-            results,
-            unsupported,
-            stop,
-            ..
-        } = match (&seen.trouble, seen.occupancy.mig) {
-            (Some(trouble), _) => Stop::Failed(trouble.clone()).into(),
-            (None, Some(true)) => Stop::Skipped(Skip::Mig).into(),
-            (None, _) => self.examine(&gpu),
-        };
+        let found = obstacle(seen).map_or_else(|| self.examine(&gpu), Examination::from);
+        self.keep(gpu, found.results, found.unsupported, found.stop)
+    }
+
+    /// Stores a GPU's results, and makes its report.
+    fn keep(
+        &mut self,
+        gpu: Gpu,
+        results: Vec<BenchResult>,
+        unsupported: BTreeMap<Benchmark, String>,
+        stop: Option<Stop>,
+    ) -> Report {
         let mut error = stop.as_ref().map(Stop::to_string);
         results
             .iter()
@@ -185,6 +249,7 @@ impl Round<'_> {
             results,
             unsupported,
             error,
+            load: None,
         }
     }
 
@@ -250,13 +315,18 @@ struct Progress {
     current: Benchmark,
 }
 
+fn progress_bar(title: String, length: u64, unit: &str) -> ProgressBar {
+    let template = format!("{{prefix}} {{bar:20}} {{pos}}/{{len}}{unit} {{wide_msg}}");
+    let style = ProgressStyle::with_template(&template);
+    ProgressBar::new(length)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_prefix(title)
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}
+
 impl Progress {
     fn new(gpu: &Gpu, benchmarks: usize) -> Self {
-        let style = ProgressStyle::with_template("{prefix} {bar:20} {pos}/{len} {wide_msg}");
-        let bar = ProgressBar::new(benchmarks as u64)
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-            .with_prefix(format!("GPU {}", gpu.index))
-            .with_finish(indicatif::ProgressFinish::AndClear);
+        let bar = progress_bar(format!("GPU {}", gpu.index), benchmarks as u64, "");
         Self {
             bar,
             current: Benchmark::ContextStart,
@@ -305,11 +375,18 @@ fn print(output: Output, reports: &[Report]) -> anyhow::Result<()> {
                 gain,
                 Cell::number(result.conditions.sm_clock_hertz, Unit::Hertz),
             ];
+            // The deep check has a copy to each peer.
+            let peer = result.conditions.peer.as_ref();
+            let peer = reports.iter().find(|other| Some(&other.gpu.uuid) == peer);
+            let config = match peer.filter(|_| report.load.is_some()) {
+                Some(peer) => format!("peer={}", peer.gpu.index),
+                None => result.config.clone(),
+            };
             row(
                 &result.benchmark,
                 figures,
                 result.verdict.as_str(),
-                &result.config,
+                &config,
                 &result.reason,
             );
         }
