@@ -10,6 +10,7 @@ pub mod cli;
 pub mod client;
 pub mod daemon;
 pub mod exposition;
+pub mod health;
 pub mod history;
 pub mod import;
 pub mod model;

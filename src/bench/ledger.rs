@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::verdict::{self, Reference, References};
 use super::{Benchmark, median};
+use crate::health::loss;
 use crate::model::{BenchResult, Gpu, Uuid, Verdict};
 
 /// A baseline is made of a card's first results and then stays, so decay cannot drag it down.
@@ -53,6 +54,21 @@ impl Series {
 
     fn recent(&self) -> impl Iterator<Item = &BenchResult> {
         self.earlier.iter().chain([&self.last])
+    }
+
+    /// The loss that this card's own noise allows, once its baseline is complete. Copies that leave
+    /// the GPU and latencies depend on the host, and lasting load on the temperature of the room.
+    fn allowed_loss(&self, benchmark: Benchmark) -> Option<f64> {
+        let is_steady = !(benchmark.is_transfer() || benchmark.is_latency() || benchmark.is_deep());
+        loss::allowed(&self.baseline).filter(|_| is_steady && self.candidates == BASELINE_RESULTS)
+    }
+
+    fn has_small_loss(&self, benchmark: Benchmark) -> Option<bool> {
+        let reasons = &self.last.conditions.throttle_reasons;
+        let is_asked_for = reasons.iter().any(|reason| reason == "applications_clocks");
+        let last_two = [self.earlier.last()?.value?, healthy_value(&self.last)?];
+        let (usual, allowed) = (self.own()?.value, self.allowed_loss(benchmark)?);
+        Some(!is_asked_for && loss::is_repeated(usual, allowed, last_two))
     }
 }
 
@@ -135,12 +151,24 @@ impl Ledger {
         &'a self,
         gpu: &'a Uuid,
     ) -> impl Iterator<Item = (Benchmark, &'a BenchResult)> {
-        self.series.keys().filter_map(move |&benchmark| {
-            let series = self
-                .newest_first(benchmark)
-                .find(|series| series.last.gpu == *gpu)?;
-            Some((benchmark, &series.last))
-        })
+        (self.series.keys())
+            .filter_map(move |&benchmark| Some((benchmark, &self.newest(benchmark, gpu)?.last)))
+    }
+
+    fn newest(&self, benchmark: Benchmark, gpu: &Uuid) -> Option<&Series> {
+        self.newest_first(benchmark)
+            .find(|series| series.last.gpu == *gpu)
+    }
+
+    /// The loss against its own baseline that the GPU's noise allows in this benchmark.
+    pub fn allowed_loss(&self, benchmark: Benchmark, gpu: &Uuid) -> Option<f64> {
+        self.newest(benchmark, gpu)?.allowed_loss(benchmark)
+    }
+
+    /// Whether a benchmark that counts as healthy has lost more than that, twice in a row.
+    pub fn has_small_loss(&self, gpu: &Uuid) -> bool {
+        let has = |benchmark| self.newest(benchmark, gpu)?.has_small_loss(benchmark);
+        (self.series.keys()).any(|&benchmark| has(benchmark) == Some(true))
     }
 
     /// Nothing is known against the GPU itself. A bad copy to a peer may be the peer's doing.
@@ -292,7 +320,8 @@ mod tests {
                     })
                 });
                 runs += 1;
-                alarms += usize::from(verdicts.contains(&Verdict::Slow));
+                let is_warned = ledger.has_small_loss(&gpu(index).uuid);
+                alarms += usize::from(verdicts.contains(&Verdict::Slow) || is_warned);
             }
             for benchmark in judged {
                 losses += 1;

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::schedule::{Load, Schedule, Timing};
 use super::{Benchmark, Claim, Examination, GpuPool, Ledger, Skip, choose_peer, pool};
-use crate::model::catalogue::{bench, readings};
+use crate::health::Fault;
+use crate::model::catalogue::{bench, derived, readings};
 use crate::model::{
     BenchResult, DriverState, Frame, Gpu, Metric, Moment, Record, Sample, Source, Uuid, Verdict,
 };
@@ -274,7 +275,12 @@ impl Scheduler {
                 Sample::labelled(metric, vec![reason.into()], count as f64)
             }));
             for (benchmark, result) in self.ledger.latest(uuid) {
-                describe(benchmark.name(), result, &mut samples);
+                let allowed_loss = self.ledger.allowed_loss(benchmark, uuid);
+                describe(benchmark.name(), result, allowed_loss, &mut samples);
+            }
+            if self.ledger.has_small_loss(uuid) {
+                let labels = Fault::SmallLoss.labels().into();
+                samples.push(Sample::labelled(&derived::FAULT, labels, 1.0));
             }
             frames.push(frame(Some(uuid.clone()), samples));
         }
@@ -290,11 +296,17 @@ fn present<const N: usize>(
         .filter_map(|(metric, value)| Some((metric, value?)))
 }
 
-fn describe(benchmark: &'static str, result: &BenchResult, samples: &mut Vec<Sample>) {
+fn describe(
+    benchmark: &'static str,
+    result: &BenchResult,
+    allowed_loss: Option<f64>,
+    samples: &mut Vec<Sample>,
+) {
     let values = present([
         (result.metric, result.value),
         (&bench::PEAK_SHARE, result.peak_share()),
         (&bench::TUNING_GAIN, result.tuning_gain),
+        (&bench::ALLOWED_LOSS, allowed_loss),
         (
             &bench::HEALTHY,
             Some(f64::from(result.verdict == Verdict::Healthy)),

@@ -19,6 +19,7 @@ metrics! {
     PEAK_SHARE = of_result("gpu_bench_peak_ratio", Ratio, "The last result over the card's theoretical peak.");
     TUNING_GAIN = of_result("gpu_bench_tuning_gain_ratio", Ratio, "The tuned result over the untuned one, in the last search.");
     HEALTHY = of_result("gpu_bench_healthy", None, "1 if the last result was healthy, 0 if it was slow or wrong.");
+    ALLOWED_LOSS = of_result("gpu_bench_allowed_loss_ratio", Ratio, "The loss against its own baseline that is a warning if it repeats, as learnt from the card's first ten runs.");
     CONFIG = of_result("gpu_bench_config_info", None, "The configuration behind the last result. Always 1.").by(&["benchmark", "config"]);
     TIMESTAMP = of_result("gpu_bench_timestamp_seconds", Seconds, "Unix time at which the last result was measured.");
     RUNNING = gauge("gpu_bench_running", None, "1 while a benchmark runs on the GPU, else 0.").stored(Storage::None);

@@ -15,6 +15,7 @@ metrics! {
     BUILD = current("gpuvitals_build_info", None, "The version of gpuvitals. Always 1.").of_host().by(&["version"]);
     UP = current("gpu_up", None, "1 if the GPU's readings are fresh, 0 if it is hung or lost.");
     INFO = current("gpu_info", None, "What the GPU is and where it sits. Always 1.").by(&["name", "driver_version", "pci_bus_id", "minor"]);
+    FAULT = current("gpu_fault", None, "1 while a warning lasts: job_hang or small_loss. The alert rules cover faults of the hardware.").by(&["fault", "severity", "action"]);
     SAMPLE_TIMESTAMP = current("gpu_sample_timestamp_seconds", Seconds, "Unix time at which the GPU last answered.");
     BUSY = counter("gpu_busy_seconds_total", Seconds, "Utilization integrated over time, since gpuvitals started.");
     UTILIZATION_AVERAGE = average("gpu_utilization_average_ratio", Ratio, "Mean utilization over the last 1m, 5m or 15m.");

@@ -164,7 +164,10 @@ impl Card {
                 && now.since(timestamp(xid)).unwrap_or_default() < XID_MEMORY
         });
         let xids = xids.map(|xid| format!("XID {}", xid.labels[0]));
-        signs.map(|(_, text)| text.into()).chain(xids).collect()
+        let warnings = self.all(&derived::FAULT);
+        let warnings = warnings.map(|fault| fault.labels[0].replace('_', " "));
+        let signs = signs.map(|(_, text)| text.into());
+        signs.chain(xids).chain(warnings).collect()
     }
 }
 

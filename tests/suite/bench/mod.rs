@@ -3,6 +3,7 @@
 mod command;
 mod deep;
 mod kernels;
+mod noise;
 mod reserve;
 mod schedule;
 

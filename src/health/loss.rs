@@ -1,0 +1,37 @@
+//! Small losses of speed, judged by the noise of the card's own first runs.
+
+/// However steady a card is, a loss up to this is no finding.
+const LEAST_ALLOWED: f64 = 0.02;
+/// Ten runs give only a rough idea of the noise, so the margin is wide.
+const DEVIATIONS: f64 = 5.0;
+/// Fewer runs say too little about the noise.
+const LEAST_RUNS: usize = 8;
+
+/// The share of its baseline that a benchmark may lose, given the results that make the baseline.
+pub fn allowed(baseline: &[f64]) -> Option<f64> {
+    let runs = baseline.len() as f64;
+    let mean = baseline.iter().sum::<f64>() / runs;
+    let squares = baseline.iter().map(|value| (value / mean - 1.0).powi(2));
+    let noise = (squares.sum::<f64>() / (runs - 1.0)).sqrt();
+    (baseline.len() >= LEAST_RUNS).then(|| LEAST_ALLOWED.max(DEVIATIONS * noise))
+}
+
+/// Whether the last two results have both lost more than is allowed.
+pub fn is_repeated(usual: f64, allowed: f64, last_two: [f64; 2]) -> bool {
+    last_two.iter().all(|value| 1.0 - value / usual > allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_noisy_card_is_allowed_more_and_a_young_one_is_not_judged() {
+        assert_eq!(allowed(&[100.0; 7]), None);
+        assert_eq!(allowed(&[100.0; 8]), Some(0.02));
+        let noisy = allowed(&[99.0, 101.0].repeat(5)).unwrap();
+        assert!((noisy - 0.0527).abs() < 1e-4, "{noisy}");
+        assert!(is_repeated(100.0, 0.02, [97.0, 97.5]));
+        assert!(!is_repeated(100.0, 0.02, [90.0, 99.0]));
+    }
+}
