@@ -13,6 +13,7 @@ pub mod exposition;
 pub mod health;
 pub mod history;
 pub mod import;
+pub mod intercept;
 pub mod model;
 pub mod monitor;
 pub mod probe;

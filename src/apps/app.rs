@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use super::fields::{DistributedField, GpuField};
+use super::fields::{CopyField, DistributedField, GpuField};
 use super::push::{Instruction, Push};
 use super::run::{Rank, Run};
 use super::values::{Values, raise};
@@ -21,6 +21,7 @@ pub(super) struct App {
 #[derive(Debug, Default)]
 pub(super) struct Totals {
     gpu_statistics: Values<GpuField>,
+    copies: Values<CopyField>,
     distributed: Values<DistributedField>,
     /// Calls and seconds.
     instructions: BTreeMap<String, (f64, f64)>,
@@ -35,6 +36,7 @@ impl Totals {
         last.gpu = push.gpu.clone().or(last.gpu.take());
         last.gpu_statistics
             .advance(&push.gpu_statistics, &mut self.gpu_statistics);
+        last.copies.advance(&push.copies, &mut self.copies);
         last.distributed
             .advance(&push.distributed, &mut self.distributed);
         last.allocator
@@ -82,6 +84,7 @@ impl App {
         }
         let distributed = self.totals.distributed.in_base_units();
         let fields = (self.totals.gpu_statistics.in_base_units())
+            .chain(self.totals.copies.in_base_units())
             .chain(distributed.filter(|(field, _)| field.metric.kind == Kind::Counter))
             .chain(allocators.in_base_units());
         for (field, value) in fields {

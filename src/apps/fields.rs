@@ -101,6 +101,18 @@ group! {
 }
 
 group! {
+    /// What `GPUStatistics` lacks of copies: their sizes, and those that stay on the GPUs. The time
+    /// is in seconds.
+    CopyField {
+        ToDeviceBytes = "to_device_bytes", TRANSFERRED, "to_device";
+        FromDeviceBytes = "from_device_bytes", TRANSFERRED, "from_device";
+        OnDeviceCount = "on_device_count", DEVICE_COPIES;
+        OnDeviceBytes = "on_device_bytes", DEVICE_COPIED;
+        OnDeviceTime = "on_device_time", DEVICE_COPY_TIME;
+    }
+}
+
+group! {
     /// One rank's share of a distributed run. Times are in seconds.
     DistributedField {
         ComputationTime = "computation_time", COMPUTATION_TIME;

@@ -15,7 +15,7 @@ mod values;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::model::{AppRun, Clock, Frame, Record};
-pub use fields::{AllocatorField, DistributedField, Field, GpuField, Group};
+pub use fields::{AllocatorField, CopyField, DistributedField, Field, GpuField, Group};
 use ledger::Ledger;
 pub use push::{Instruction, Push, as_name};
 pub use summary::Summary;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::fields::{AllocatorField, DistributedField, GpuField};
+use super::fields::{AllocatorField, CopyField, DistributedField, GpuField};
 use super::values::{Amount, Values};
 use super::{Refusal, limits};
 use crate::model::{AppRun, Timestamp, Uuid};
@@ -29,6 +29,8 @@ pub struct Push {
     pub is_final: bool,
     #[serde(default, skip_serializing_if = "Values::is_empty")]
     pub gpu_statistics: Values<GpuField>,
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub copies: Values<CopyField>,
     #[serde(default, skip_serializing_if = "Values::is_empty")]
     pub distributed: Values<DistributedField>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::fields::DistributedField::{CommunicationTime, ComputationTime, LoadBalanceRatio};
-use super::fields::{AllocatorField, DistributedField, GpuField};
+use super::fields::{AllocatorField, CopyField, DistributedField, GpuField};
 use super::push::{Instruction, Push};
 use super::values::Values;
 
@@ -14,6 +14,8 @@ use super::values::Values;
 pub struct Summary {
     pub parallel_efficiency: Option<f64>,
     pub gpu_statistics: Values<GpuField>,
+    #[serde(skip_serializing_if = "Values::is_empty")]
+    pub copies: Values<CopyField>,
     /// Its load balance is the run's.
     pub distributed: Values<DistributedField>,
     pub allocator: Values<AllocatorField>,
@@ -27,6 +29,7 @@ impl Summary {
         let mut instructions = BTreeMap::<&str, Instruction>::new();
         for rank in ranks {
             summary.gpu_statistics.add_all(&rank.gpu_statistics);
+            summary.copies.add_all(&rank.copies);
             summary.distributed.add_all(&rank.distributed);
             summary.allocator.add_all(&rank.allocator);
             for each in &rank.instructions {

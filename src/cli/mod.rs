@@ -16,6 +16,7 @@ mod probe;
 pub mod recording;
 mod report;
 mod reserve;
+mod run;
 mod schedule;
 mod serve;
 mod sql;
@@ -56,6 +57,8 @@ enum Command {
     Bench(bench::Args),
     /// Keep benchmarks off some GPUs, while a command runs or until `free`
     Reserve(reserve::Args),
+    /// Run a CUDA program, and report its allocations and copies without changing it
+    Run(run::Args),
     /// End a job's reservation
     Free(free::Args),
     /// Run a tuning strategy on a recorded search space
@@ -70,6 +73,8 @@ enum Command {
     Probe(probe::Args),
     #[command(hide = true)]
     BenchRun(bench_run::Args),
+    #[command(hide = true)]
+    RunRelay(run::RelayArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -112,6 +117,8 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Reserve(args) => reserve::run(args),
+        Command::Run(args) => run::run(args),
+        Command::RunRelay(args) => run::relay(args),
         Command::Free(args) => free::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Doctor(args) => doctor::run(args),

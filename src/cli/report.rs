@@ -211,6 +211,7 @@ impl Run {
                 .in_base_units()
                 .map(of("gpu_statistics")),
         );
+        values.extend(summary.copies.in_base_units().map(of("copies")));
         values.extend(summary.allocator.in_base_units().map(of("allocator")));
         values.extend(summary.instructions.iter().map(|each| {
             let (seconds, calls) = (

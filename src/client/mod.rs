@@ -22,4 +22,5 @@ pub use crate::apps::GpuField;
 pub use counter::Timer;
 pub use distributed::DistributedStats;
 pub use gpu::{GpuStatistics, InstructionTimer};
+pub(crate) use reporter::Link;
 pub use reporter::{Options, Reporter};

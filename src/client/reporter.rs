@@ -86,13 +86,7 @@ impl Reporter {
                 };
                 gpu.fill(&mut push, Since::Start);
                 distributed.fill(&mut push, Since::Start);
-                if let (Err(error), false) = (link.push(push), warned) {
-                    warn(format_args!(
-                        "cannot push to {} ({error:#})",
-                        link.options.url
-                    ));
-                    warned = true;
-                }
+                link.push_or_warn(push, &mut warned);
                 if is_final {
                     break;
                 }
@@ -131,15 +125,16 @@ fn warn(problem: std::fmt::Arguments) {
     );
 }
 
-struct Link {
-    options: Options,
+/// Pushes for one rank.
+pub(crate) struct Link {
+    pub options: Options,
     agent: ureq::Agent,
     /// The run's name, once the daemon has shown it to be new.
     claimed: Option<String>,
 }
 
 impl Link {
-    fn new(options: Options) -> Self {
+    pub fn new(options: Options) -> Self {
         let config = ureq::Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
@@ -152,6 +147,18 @@ impl Link {
             agent: config.build().into(),
             claimed: None,
         }
+    }
+
+    /// Tells whether the push arrived. Only the first problem is a line on stderr.
+    pub fn push_or_warn(&mut self, push: Push, has_warned: &mut bool) -> bool {
+        let pushed = self.push(push);
+        if let Err(error) = &pushed
+            && !std::mem::replace(has_warned, true)
+        {
+            let url = &self.options.url;
+            warn(format_args!("cannot push to {url} ({error:#})"));
+        }
+        pushed.is_ok()
     }
 
     fn push(&mut self, push: Push) -> anyhow::Result<()> {

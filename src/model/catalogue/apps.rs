@@ -25,10 +25,14 @@ metrics! {
     ATTEMPT_TIME = total("gpu_app_allocation_attempt_seconds_total", Seconds, "Time in allocations asked of the driver, whatever their result.");
     DEALLOCATIONS = total("gpu_app_deallocations_total", None, "Allocations given back to the driver.");
     DEALLOCATION_TIME = total("gpu_app_deallocation_seconds_total", Seconds, "Time in giving allocations back.");
-    MEMSETS = total("gpu_app_memsets_total", None, "Requests to zero memory.");
-    MEMSET_TIME = total("gpu_app_memset_seconds_total", Seconds, "Time in zeroing memory.");
+    MEMSETS = total("gpu_app_memsets_total", None, "Requests to zero or fill memory.");
+    MEMSET_TIME = total("gpu_app_memset_seconds_total", Seconds, "Time in zeroing or filling memory.");
     TRANSFERS = total("gpu_app_transfers_total", None, "Copies between host and GPU, without those for evictions.").by(DIRECTION);
     TRANSFER_TIME = total("gpu_app_transfer_seconds_total", Seconds, "Time in copies between host and GPU, without those for evictions.").by(DIRECTION);
+    TRANSFERRED = total("gpu_app_transferred_bytes_total", Bytes, "Data copied between host and GPU.").by(DIRECTION);
+    DEVICE_COPIES = total("gpu_app_device_copies_total", None, "Copies within a GPU, or from one GPU to another.");
+    DEVICE_COPIED = total("gpu_app_device_copied_bytes_total", Bytes, "Data copied within a GPU, or from one GPU to another.");
+    DEVICE_COPY_TIME = total("gpu_app_device_copy_seconds_total", Seconds, "Time in copies within a GPU, or from one GPU to another.");
     SHADOW_TRANSFERS = total("gpu_app_shadow_transfers_total", None, "Copies into and out of the shadow buffer on the host.").by(DIRECTION);
     SHADOW_TRANSFER_TIME = total("gpu_app_shadow_transfer_seconds_total", Seconds, "Time in copies into and out of the shadow buffer on the host.").by(DIRECTION);
     EVICTIONS = total("gpu_app_evictions_total", None, "Objects evicted from GPU memory.");

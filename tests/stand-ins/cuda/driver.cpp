@@ -19,6 +19,7 @@
 //     bad_path             so do all its copies to other cards
 // The stand-in appends the name of each kernel that it runs to the file `launched`, and a dot for
 // each round of a deep check to `rounds`.
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -108,6 +109,9 @@ double efficiency(const std::string& name, u32 blocks, u32 threads) {
 
 extern "C" {
 
+// The stand-in for CUPTI sets this, to hear of each launch.
+void (*stand_in_tracer)(const char* kernel);
+
 Result cuInit(unsigned) {
   if (!cards.empty()) return SUCCESS;
   std::ifstream file(in_folder("cards"));
@@ -116,6 +120,8 @@ Result cuInit(unsigned) {
     // Backwards, since CUDA's order need not be NVML's.
     if (!visible || strstr(visible, card.uuid.c_str())) cards.insert(cards.begin(), card);
   }
+  const char* injected = getenv("CUDA_INJECTION64_PATH");
+  if (void* tool = injected ? dlopen(injected, RTLD_NOW) : nullptr) reinterpret_cast<int (*)()>(dlsym(tool, "InitializeInjection"))();
   return cards.empty() ? NO_DEVICE : SUCCESS;
 }
 
@@ -208,6 +214,7 @@ Result cuModuleLoadData(std::string** module, const char* ptx) {
 using Function = decltype(kernels)::value_type;
 
 Result cuModuleGetFunction(Function** function, std::string* module, const char* name) {
+  if (module->find(std::string(name) + "() { ret; }") != std::string::npos) kernels.insert({name, {[](void**) {}, 0}});
   if (!kernels.contains(name) || module->find(".entry " + std::string(name) + "(") == std::string::npos) return NOT_FOUND;
   return *function = &*kernels.find(name), SUCCESS;
 }
@@ -215,6 +222,7 @@ Result cuModuleGetFunction(Function** function, std::string* module, const char*
 Result cuLaunchKernel(Function* function, u32 blocks, u32, u32, u32 threads, u32, u32, u32, void*, void** arguments, void**) {
   const auto& [name, kernel] = *function;
   if (blocks == 0 || threads == 0 || threads > (kernel.team ? kernel.team : 1024)) return INVALID_VALUE;
+  if (stand_in_tracer) stand_in_tracer(name.c_str());
   static std::set<std::string> launched;
   if (launched.insert(name).second) std::ofstream(in_folder("launched"), std::ios::app) << name << "\n";
   if (current->fault == "dying" && name.starts_with("fp32")) abort();
@@ -233,5 +241,7 @@ Result cuLaunchKernel(Function* function, u32 blocks, u32, u32, u32 threads, u32
   now += LAUNCH_SECONDS + (work.bytes / MEMORY_RATE + clocks / HERTZ) / efficiency(name, blocks, threads) / speed;
   return SUCCESS;
 }
+
+#include "applications.h"
 
 }  // extern "C"

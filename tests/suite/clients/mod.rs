@@ -5,6 +5,7 @@ mod logs;
 mod python;
 mod report;
 mod rust;
+mod unmodified;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};

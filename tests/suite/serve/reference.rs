@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::fs;
 
-use gpuvitals::apps::{AllocatorField, DistributedField, GpuField, Group};
+use gpuvitals::apps::{AllocatorField, CopyField, DistributedField, GpuField, Group};
 use gpuvitals::model::catalogue::SECTIONS;
 use gpuvitals::model::{Kind, Scope, Storage};
 
@@ -57,6 +57,7 @@ fn the_push_reference_is_the_table_of_fields() {
     let mut text = String::new();
     let groups = [
         ("gpu_statistics", GpuField::FIELDS),
+        ("copies", CopyField::FIELDS),
         ("distributed", DistributedField::FIELDS),
         ("allocator", AllocatorField::FIELDS),
     ];

@@ -28,7 +28,7 @@ pub fn faulty(fault: &'static str) -> Card {
 
 pub struct Host {
     pub nvml: Nvml,
-    library: PathBuf,
+    pub library: PathBuf,
 }
 
 impl Host {
@@ -37,6 +37,8 @@ impl Host {
         let flags = [
             "-O2",
             "-ffp-contract=off",
+            // As in NVIDIA's library, calls from one of its functions to another stay inside it.
+            "-Wl,-Bsymbolic",
             "-Wno-unknown-pragmas",
             "-Itests/stand-ins/cuda",
             "-Isrc/bench/kernels",
