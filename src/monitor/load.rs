@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::window::{Recent, Window};
+use crate::health::hang::Stall;
 use crate::model::catalogue::{derived, readings};
 use crate::model::{Frame, Metric, Moment, Sample, Unit};
 
@@ -40,6 +41,7 @@ pub(super) struct Load {
     recent: Box<[Recent; TRACKED.len()]>,
     last: Option<Moment>,
     busy_microseconds: u64,
+    pub stall: Stall,
 }
 
 impl Load {
@@ -48,6 +50,7 @@ impl Load {
     pub fn add(&mut self, frame: &mut Frame, interval: Duration, patience: Duration) {
         let since_last = self.last.replace(frame.at).map(|last| frame.at.since(last));
         let seen = since_last.filter(|&time| time < patience);
+        self.stall.observe(frame, seen);
         for (tracked, recent) in TRACKED.iter().zip(self.recent.iter_mut()) {
             if let Some(value) = frame.value(tracked.reading) {
                 recent.add(frame.at.monotonic, value, seen.unwrap_or(interval));

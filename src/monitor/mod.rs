@@ -12,7 +12,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::model::catalogue::derived;
+use crate::health::{Fault, hang};
+use crate::model::catalogue::{derived, workloads};
 use crate::model::{
     DriverState, Frame, Gpu, Labels, Metric, Moment, Record, Source, Uuid, patience,
 };
@@ -52,6 +53,16 @@ struct GpuState {
     info: Labels,
     frames: BTreeMap<Source, Frame>,
     load: Load,
+}
+
+impl GpuState {
+    /// The labels of each workload that has a process on the GPU.
+    fn users(&self) -> impl Iterator<Item = &[Cow<'static, str>]> {
+        let frame = self.frames.get(&Source::Workloads);
+        let samples = frame.into_iter().flat_map(|frame| &frame.samples);
+        let using = samples.filter(|each| each.metric == &workloads::PROCESSES && each.value > 0.0);
+        using.map(|sample| &*sample.labels)
+    }
 }
 
 impl LoadMonitor {
@@ -215,6 +226,12 @@ impl LoadMonitor {
         if !up {
             return;
         }
+        let is_hung = self.is_hung(state, now);
+        add(
+            &derived::FAULT,
+            Fault::JobHang.labels(),
+            is_hung.then_some(1.0),
+        );
         for tracked in &TRACKED {
             for window in Window::ALL {
                 let average = state.load.average(tracked.reading, window, now);
@@ -224,6 +241,14 @@ impl LoadMonitor {
                 add(peak, &[], state.load.peak(tracked.reading, now));
             }
         }
+    }
+
+    /// A GPU's job is on this GPU, and on every other where one of its workloads has a process.
+    fn is_hung(&self, state: &GpuState, now: Moment) -> bool {
+        let shares =
+            |other: &&GpuState| state.users().any(|own| other.users().any(|its| its == own));
+        let job = [state].into_iter().chain(self.gpus.values().filter(shares));
+        hang::is_hung(job.map(|gpu| &gpu.load.stall), now.monotonic)
     }
 
     fn state(&mut self, gpu: &Uuid) -> &mut GpuState {
