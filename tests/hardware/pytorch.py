@@ -1,4 +1,4 @@
-"""Prints, as JSON, PyTorch's rates on the first visible GPU, and with --hold keeps it busy."""
+"""Prints, as JSON, PyTorch's rates on the first visible GPU, or with --wait loads it on demand."""
 
 import json
 import statistics
@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 
 import torch
+
+HEAT_SECONDS = 0.8
 
 
 def seconds(work: Callable[[], object], repeats: int) -> float:
@@ -49,9 +51,24 @@ def rates() -> dict[str, float]:
     }
 
 
+def obey() -> None:
+    """Touches the GPU only when a line of input says `heat` or `hold`."""
+    for order in sys.stdin:
+        if order.strip() == "hold":
+            source = torch.rand(256 << 20, device="cuda")
+            print("holding", flush=True)
+            while True:
+                source.sum()
+        a, end = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16), time.monotonic() + HEAT_SECONDS
+        while time.monotonic() < end:
+            for _ in range(16):
+                a @ a
+            torch.cuda.synchronize()
+        print("hot", flush=True)
+
+
 if __name__ == "__main__":
-    print(json.dumps(rates()), flush=True)
-    if "--hold" in sys.argv:
-        source = torch.rand(256 << 20, device="cuda")
-        while True:
-            source.sum()
+    if "--wait" in sys.argv:
+        obey()
+    else:
+        print(json.dumps(rates()), flush=True)

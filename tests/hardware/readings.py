@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-# The reading, our value, nvidia-smi's, and whether they agree.
-Row = tuple[str, str, str, bool]
+from harness import Daemon, Host, Row, ask, marks, parse_page, running, script
 
 # Longer than the pause between two reads of anything that changes on a healthy GPU.
 WATCH_SECONDS = 7
@@ -26,6 +25,28 @@ ACTIVITY = {
     12: "gpu_fp32_activity_ratio",
     13: "gpu_fp16_activity_ratio",
 }
+
+
+def rows(host: Host) -> Iterator[Row]:
+    with host.daemon("--bench.every=off") as daemon, running(*script("pytorch.py", "--wait")) as load:
+        yield from compare_state(daemon, host.uuid, "idle")
+        ask(load, "hold")
+        yield from compare_state(daemon, host.uuid, "busy")
+        command = ["nvidia-smi", "-i", host.uuid, "--query-compute-apps=used_memory", "--format=csv,noheader,nounits"]
+        theirs = sum(map(int, subprocess.check_output(command).split()))
+        series = re.findall(r"^gpu_workload_memory_used_bytes\{.* (\S+)$", daemon.scrape(), re.MULTILINE)
+        ours = sum(map(float, series)) / 2**20
+        yield "busy: memory of workloads", f"{ours:.0f} MiB", f"nvidia-smi {theirs} MiB", abs(ours - theirs) <= 1
+        doctor = subprocess.run([host.binary, "doctor"], capture_output=True, text=True, check=False)
+        (host.out / "doctor.txt").write_text(doctor.stdout)
+        yield "busy: doctor", f"exit status {doctor.returncode}", "0", doctor.returncode == 0
+
+
+def compare_state(daemon: Daemon, uuid: str, state: str) -> Iterator[Row]:
+    time.sleep(4)
+    for reading, ours, theirs, agrees in compare(daemon.scrape, uuid):
+        yield f"{state}: {reading}", ours, f"nvidia-smi {theirs}", agrees
+    yield marks(daemon, state)
 
 
 def compare(scrape: Callable[[], str], uuid: str) -> list[Row]:
@@ -57,17 +78,6 @@ def table() -> Iterator[tuple[str, str, float]]:
         if not line.startswith("#"):
             series, place, tolerance = line.split("\t")
             yield series, place, float(tolerance)
-
-
-def parse_page(page: str, uuid: str) -> dict[str, float]:
-    """The GPU's series, without the labels `gpu` and `uuid`."""
-    values = {}
-    for name, labels, value in re.findall(r"^(\w+)\{(.*)\} (\S+)$", page, re.MULTILINE):
-        pairs = re.findall(r'\w+="(?:[^"\\]|\\.)*"', labels)
-        if f'uuid="{uuid}"' in pairs:
-            own = ",".join(pair for pair in pairs if not pair.startswith(("gpu=", "uuid=")))
-            values[f"{name}{{{own}}}" if own else name] = float(value)
-    return values
 
 
 def query(uuid: str) -> ElementTree.Element:

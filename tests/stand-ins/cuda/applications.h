@@ -3,8 +3,8 @@
 
 Result cuCtxGetDevice(int* device) { return *device = current - cards.data(), SUCCESS; }
 Result cuStreamSynchronize(void*) { return SUCCESS; }
-Result cuMemAllocAsync(char** address, size_t bytes, void*) { return cuMemAlloc_v2(address, bytes); }
-Result cuMemFreeAsync(char* address, void*) { return cuMemFree_v2(address); }
+Result cuMemAllocAsync(char** address, size_t bytes, void*) { return allocate_on_card(address, bytes); }
+Result cuMemFreeAsync(char* address, void*) { return free_on_card(address); }
 
 #define DOES_NOTHING(name) \
   Result name() { return SUCCESS; }

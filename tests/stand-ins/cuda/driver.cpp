@@ -171,7 +171,8 @@ Result cuMemGetInfo_v2(size_t* free, size_t* total) {
   return *free = MEMORY_BYTES - current->allocated, SUCCESS;
 }
 
-Result cuMemAlloc_v2(char** address, size_t bytes) {
+// Like NVIDIA's, no exported function calls another, which a library in front of it would see.
+static Result allocate_on_card(char** address, size_t bytes) {
   constexpr size_t BAD_ADDRESS = MEMORY_BYTES / 4 * 3;
   const size_t start = current->allocated;
   if (start + bytes > current->allowed) return OUT_OF_MEMORY;
@@ -181,12 +182,14 @@ Result cuMemAlloc_v2(char** address, size_t bytes) {
   return SUCCESS;
 }
 
-Result cuMemFree_v2(char* address) {
+static Result free_on_card(char* address) {
   if (!allocations.contains(address)) return INVALID_VALUE;
   current->allocated -= allocations[address].bytes;
   return allocations.erase(address), SUCCESS;
 }
 
+Result cuMemAlloc_v2(char** address, size_t bytes) { return allocate_on_card(address, bytes); }
+Result cuMemFree_v2(char* address) { return free_on_card(address); }
 Result cuMemHostAlloc(char** address, size_t bytes, unsigned) { return *address = allocate(bytes, nullptr), SUCCESS; }
 Result cuMemcpyDtoH_v2(char* to, char* from, size_t bytes) { return memcpy(to, from, bytes), SUCCESS; }
 

@@ -37,8 +37,6 @@ impl Host {
         let flags = [
             "-O2",
             "-ffp-contract=off",
-            // As in NVIDIA's library, calls from one of its functions to another stay inside it.
-            "-Wl,-Bsymbolic",
             "-Wno-unknown-pragmas",
             "-Itests/stand-ins/cuda",
             "-Isrc/bench/kernels",
