@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use common::process::{Server, client};
 use gpuvitals::apps::{Amount, Field, Group, Instruction, Push, Values};
 use gpuvitals::client::{GpuField, GpuStatistics};
-use gpuvitals::model::{Kind, Metric, catalogue::apps as metrics};
+use gpuvitals::model::catalogue::apps as metrics;
+use gpuvitals::model::{Kind, Metric};
 use rustix::time::{ClockId, clock_gettime};
 
 /// Each has a connection of its own.

@@ -9,7 +9,7 @@ use std::{fs, iter};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use gpuvitals::cli::recording::Recording;
+use gpuvitals::tune::recording::Recording;
 use plotters::prelude::*;
 use rustix::time::{ClockId, clock_gettime};
 

@@ -17,6 +17,7 @@ pub mod intercept;
 pub mod model;
 pub mod monitor;
 pub mod probe;
+pub mod reservations;
 pub mod tune;
 pub mod web;
 pub mod workloads;

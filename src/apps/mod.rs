@@ -3,8 +3,8 @@
 
 mod app;
 mod fields;
-mod ledger;
 mod push;
+mod registry;
 mod run;
 mod summary;
 #[cfg(test)]
@@ -14,13 +14,14 @@ mod values;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::model::{AppRun, Clock, Frame, Record};
 pub use fields::{AllocatorField, CopyField, DistributedField, Field, GpuField, Group};
-use ledger::Ledger;
 pub use push::{Instruction, Push, as_name};
+use registry::Ledger;
 pub use summary::Summary;
 pub use token::read_token;
 pub use values::{Amount, Values};
+
+use crate::model::{AppRun, Clock, Frame, Record};
 
 /// The name under which instructions count once there is no room for their own.
 pub const OTHER_INSTRUCTIONS: &str = "(other)";

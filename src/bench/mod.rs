@@ -1,31 +1,28 @@
 //! CUDA benchmarks that find slow GPUs: the kernels, the run, its schedule and its verdicts.
 
-mod claims;
 mod cuda;
 pub mod deep;
 pub mod demo;
-mod examine;
-mod ledger;
-mod pool;
-mod protocol;
 #[cfg(test)]
-mod samples;
+mod fixtures;
+mod methods;
+mod protocol;
+mod runner;
 mod schedule;
-mod scheduler;
 mod suite;
-mod turn;
 mod verdict;
+mod worker;
 
-pub use claims::{Claim, ClaimError, Claims, Held, Holder};
-pub use cuda::run_child;
-pub use examine::{Examination, Examiner, Settings, choose_peer};
-pub use ledger::Ledger;
-pub use pool::{GpuPool, PoolError, Reservation};
 pub use protocol::{Message, Skip, Stop};
-pub use schedule::Timing;
-pub use scheduler::{Appointment, Scheduler};
+pub use runner::active_run::Onlooker;
+pub use runner::{Examination, Examiner, Settings, choose_peer};
+pub use schedule::per_gpu::Timing;
+pub use schedule::{Appointment, Scheduler};
 pub use suite::Benchmark;
-pub use turn::Onlooker;
+pub use verdict::baselines::Ledger;
+pub use worker::run_child;
+
+pub use crate::reservations::{GpuPool, PoolError, Reservation};
 
 /// An idle GPU shows a few MiB in use, and the smallest CUDA context takes about 100.
 const IDLE_MEMORY_BYTES: u64 = 64 << 20;

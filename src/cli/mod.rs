@@ -1,33 +1,14 @@
 //! The command line: flags in, tables out. Each subcommand has a file of its own.
 
-mod average;
-mod bench;
-mod bench_run;
-mod completions;
-mod doctor;
-mod export;
+mod commands;
 pub mod flags;
-mod free;
-mod health;
-mod import;
-mod import_runs;
 pub mod output;
-mod probe;
-pub mod recording;
-mod report;
-mod reserve;
-mod run;
-mod schedule;
-mod serve;
-mod sql;
-mod tune;
-mod usage;
-mod workloads;
 
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
+use commands::*;
 
 /// NVIDIA GPU metrics for Prometheus, a one-second history, and benchmarks that find slow GPUs.
 #[derive(Parser)]
@@ -70,7 +51,7 @@ enum Command {
     /// Print a shell's completion script
     Completions(completions::Args),
     #[command(hide = true)]
-    Probe(probe::Args),
+    Probe(flags::probe::Args),
     #[command(hide = true)]
     BenchRun(bench_run::Args),
     #[command(hide = true)]
@@ -124,7 +105,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Health(args) => health::run(args),
         Command::Completions(args) => completions::run(args),
-        Command::Probe(args) => probe::run(args),
+        Command::Probe(args) => flags::probe::run(args),
         Command::BenchRun(args) => bench_run::run(args),
     };
     outcome.unwrap_or_else(|error| {

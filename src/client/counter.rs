@@ -1,6 +1,7 @@
 //! A lock-free counter that can be reset without taking anything back from the daemon.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 #[derive(Debug, Default)]

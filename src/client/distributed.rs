@@ -1,7 +1,8 @@
 //! One rank's share of a distributed run.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::counter::{Counter, Since, Timer};

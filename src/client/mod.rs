@@ -18,9 +18,10 @@ mod distributed;
 mod gpu;
 mod reporter;
 
-pub use crate::apps::GpuField;
 pub use counter::Timer;
 pub use distributed::DistributedStats;
 pub use gpu::{GpuStatistics, InstructionTimer};
 pub(crate) use reporter::Link;
 pub use reporter::{Options, Reporter};
+
+pub use crate::apps::GpuField;

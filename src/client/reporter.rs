@@ -4,7 +4,8 @@
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender};
+use std::sync::mpsc::RecvTimeoutError::Timeout;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{env, thread};

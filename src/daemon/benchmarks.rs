@@ -2,18 +2,20 @@
 //! and carries out the examinations that it names.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use super::workloads::Workloads;
 use crate::apps::{Apps, Push};
+use crate::bench;
 use crate::bench::{
-    self, Appointment, Claims, Examination, Examiner, Onlooker, Scheduler, Settings, Skip, Stop,
-    Timing,
+    Appointment, Examination, Examiner, Onlooker, Scheduler, Settings, Skip, Stop, Timing,
 };
 use crate::history::Reader;
 use crate::model::{BenchResult, Clock, Gpu, Record, Sink, Verdict};
+use crate::reservations::Claims;
 
 #[derive(Clone, Debug)]
 pub struct Options {

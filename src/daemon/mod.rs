@@ -3,11 +3,11 @@
 //! One thread serves every connection and the signals. Whatever may wait for the driver or the disk
 //! has a thread or a process of its own.
 
-mod archive;
 mod benchmarks;
 mod demo;
 mod dispatch;
 mod heap;
+mod stored_runs;
 mod workloads;
 
 use std::fs;
@@ -16,9 +16,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use benchmarks::Benchmarks;
+pub use benchmarks::Options as BenchOptions;
+use dispatch::Dispatcher;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::MissedTickBehavior;
+use workloads::Workloads;
+pub use workloads::{Options as WorkloadOptions, reservations};
 
 use crate::apps::Apps;
 use crate::bench::Timing;
@@ -27,14 +32,9 @@ use crate::history::Retention;
 use crate::model::{Clock, SystemClock};
 use crate::monitor::SharedMonitor;
 use crate::probe::{self, Probe};
-use crate::web::push::Token;
-use crate::web::scrape::Sources;
+use crate::web::routes::metrics::Sources;
+use crate::web::routes::push::Token;
 use crate::web::{self, Access, Address, PushSocket, limits};
-use benchmarks::Benchmarks;
-pub use benchmarks::Options as BenchOptions;
-use dispatch::Dispatcher;
-use workloads::Workloads;
-pub use workloads::{Options as WorkloadOptions, reservations};
 
 pub struct Options {
     pub web_address: Address,
@@ -79,7 +79,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     fs::create_dir_all(run_dir).map_err(|error| {
         anyhow!("cannot create {run_dir:?}: {error}; choose another directory with --run-dir")
     })?;
-    let apps = archive::resume_apps(dispatcher.clone(), data_dir, clock.clone());
+    let apps = stored_runs::resume_apps(dispatcher.clone(), data_dir, clock.clone());
     let apps = Arc::new(apps);
 
     let workloads = Workloads::start(options.workloads.clone(), dispatcher.sink(), clock.clone());
@@ -177,7 +177,7 @@ fn serve_scrapes(
         has_unsaved_runs: Arc::new(move || for_runs.has_unsaved_runs()),
     };
     let exposition = Exposition::new(options.metric_names.clone(), hostname());
-    let routes = web::scrape::routes(sources, exposition);
+    let routes = web::routes::metrics::routes(sources, exposition);
     let address = listener.local_addr()?;
     tracing::info!("serving metrics at {}://{address}/metrics", access.scheme());
     tokio::spawn(access.serve(listener, routes));
@@ -196,12 +196,12 @@ fn serve_pushes(
         tracing::warn!("taking no pushes on {path:?}: {error}; choose another --run-dir");
     });
     let socket = socket.ok().map(|(socket, listener)| {
-        let routes = web::push::routes(apps.clone(), None);
+        let routes = web::routes::push::routes(apps.clone(), None);
         tracing::info!("taking pushes on {path:?}");
         tokio::spawn(web::serve(listener, routes, limits::PUSH_CONNECTIONS));
         socket
     });
-    let routes = web::push::routes(apps.clone(), token);
+    let routes = web::routes::push::routes(apps.clone(), token);
     let address = listener.local_addr()?;
     tracing::info!("taking pushes at http://{address}/api/v1/statistics");
     tokio::spawn(web::serve(listener, routes, limits::PUSH_CONNECTIONS));

@@ -6,12 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use crate::bench::{Claim, Claims, Holder};
 use crate::model::{Clock, Sink, Uuid, Workload, WorkloadKind};
 use crate::probe;
-use crate::workloads::{
-    Device, Hold, Limits, Listing, Origin, Processes, Sources, Tracker, demo, job_mapping, kubelet,
-};
+use crate::reservations::{Claim, Claims, Holder};
+use crate::workloads::sources::{job_mapping, kubelet};
+use crate::workloads::{Device, Hold, Limits, Listing, Origin, Processes, Sources, Tracker, demo};
 
 #[derive(Clone, Debug)]
 pub struct Options {

@@ -7,9 +7,10 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use page::Page;
+
 use crate::model::{Gpu, Metric, Moment};
 use crate::monitor::{LoadMonitor, Series};
-use page::Page;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -3,42 +3,27 @@
 //! Frames gather in a `batch`, are committed as packed rows of the `head`, and are sealed into a
 //! `chunk` for each GPU and hour, with a summary for each series. `sql/migrations` has the schema.
 
-mod average;
-mod batch;
-mod block;
-mod chunk;
-mod codec;
 mod database;
 mod error;
-mod head;
+mod format;
 mod import;
-mod minutes;
-mod query;
-mod reader;
-mod recent;
-mod retention;
-mod scan;
+mod read;
 mod series;
-mod spool;
-mod sql;
 mod tables;
-mod usage;
-mod virtual_table;
-mod weights;
-mod writer;
+mod write;
 
-pub use average::{Average, SeriesAverage, Window};
-pub use block::Column;
 pub use error::{Error, Result};
-pub use query::Query;
-pub use reader::Reader;
-pub use retention::Retention;
+pub use format::block::Column;
+pub use import::staging::{Imported, Spool};
+pub use read::average::{Average, SeriesAverage, Window};
+pub use read::query::Query;
+pub use read::reader::Reader;
+pub use read::sql::{Sql, SqlValue};
 pub use series::Series;
-pub use spool::{Imported, Spool};
-pub use sql::{Sql, SqlValue};
+pub use tables::workloads::{Period, UsageLog, Used};
 pub use tables::{add_benchmark_results, add_runs};
-pub use usage::{Period, UsageLog, Used};
-pub use writer::Writer;
+pub use write::retention::Retention;
+pub use write::writer::Writer;
 
 const HOUR_MS: i64 = 3_600_000;
 

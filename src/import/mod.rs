@@ -10,10 +10,9 @@ mod log;
 pub mod systemds;
 mod times;
 
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-
 pub use cards::Card;
 pub use contents::{Contents, identify};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 pub use log::{Log, Options, Report, Row, Skipped};
 
 /// So much input with nothing to import in it is no log, and may have no end.

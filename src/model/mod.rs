@@ -1,14 +1,17 @@
 //! The vocabulary that every other module shares: metrics, records, GPU identity and time.
 
+mod bench_result;
 pub mod catalogue;
 mod clock;
+#[cfg(test)]
+pub mod fixtures;
 mod gpu;
 mod readable;
 mod record;
-mod result;
 mod selection;
 mod workload;
 
+pub use bench_result::{BenchResult, Conditions, Verdict};
 pub use catalogue::{Kind, Metric, Scope, Storage, Unit};
 pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration, patience};
 pub use gpu::{Gpu, Occupancy, Process, Uuid};
@@ -16,6 +19,5 @@ pub use readable::readable;
 pub use record::{
     AppRun, DriverState, Event, Frame, Labels, Record, Sample, SharedLabels, Sink, Source,
 };
-pub use result::{BenchResult, Conditions, Verdict};
 pub use selection::{Selection, SelectionError};
 pub use workload::{Amounts, Usage, Workload, WorkloadKind};

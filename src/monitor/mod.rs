@@ -12,13 +12,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use load::{Load, TRACKED};
+pub use window::Window;
+
 use crate::health::{Fault, hang};
 use crate::model::catalogue::{derived, workloads};
 use crate::model::{
     DriverState, Frame, Gpu, Labels, Metric, Moment, Record, Source, Uuid, patience,
 };
-use load::{Load, TRACKED};
-pub use window::Window;
 
 /// One series' present value.
 #[derive(Clone, Copy, Debug)]

@@ -4,8 +4,8 @@ use std::f64::consts::TAU;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 
 use super::group::{next_tick, on_grid};
-use super::tracker::frame;
-use super::xid::Xids;
+use super::parent::recorder::frame;
+use super::parent::xid_counts::Xids;
 use super::{Options, Order};
 use crate::model::catalogue::readings::*;
 use crate::model::{

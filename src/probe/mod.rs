@@ -4,32 +4,25 @@
 pub mod demo;
 mod failure;
 mod group;
-mod host;
-mod kernel_log;
+mod kernel;
 mod nvml;
+mod parent;
 mod protocol;
-mod roster;
 mod shorthand;
-mod state;
-mod supervisor;
-mod survey;
-mod tracker;
-mod xid;
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 pub use failure::Failure;
 pub use group::Group;
-pub use host::{Card, Standing, proc_dir};
+pub use kernel::pci::{Card, Standing, proc_dir};
 pub use nvml::run_child;
+pub use parent::survey::{Survey, SurveyError, Surveyed, survey};
+pub use parent::xid_counts::HARDWARE_FAULTS;
 pub use protocol::Gap;
-pub use survey::{Survey, SurveyError, Surveyed, survey};
-pub use xid::HARDWARE_FAULTS;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Selection, Sink};
 
@@ -74,7 +67,7 @@ enum Order {
 impl Probe {
     /// Reads this host's GPUs. A driver that is absent or broken is reported to `sink`, and retried.
     pub fn start(options: Options, sink: Sink) -> io::Result<Self> {
-        Self::spawn(move |orders| supervisor::run(options, sink, &orders))
+        Self::spawn(move |orders| parent::supervisor::run(options, sink, &orders))
     }
 
     /// Simulates the GPUs of [`demo::gpus`].

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::f64::consts::TAU;
 
-use super::process::{Point, Process};
+use super::gaussian_process::{Point, Process};
 use super::trials::{Trial, Trials};
 
 const INITIAL_SAMPLES: usize = 7;

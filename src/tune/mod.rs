@@ -21,8 +21,9 @@
 
 mod annealing;
 mod bayesian;
+mod gaussian_process;
 mod genetic;
-mod process;
+pub mod recording;
 mod search;
 mod space;
 mod strategy;

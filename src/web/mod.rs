@@ -1,13 +1,7 @@
 //! HTTP. The scrape port only reads; pushes have listeners of their own.
 
-mod access;
-mod average;
-mod connections;
-mod gzip;
-mod listen;
-pub mod push;
-mod queries;
-pub mod scrape;
+pub mod routes;
+mod server;
 mod status;
 
 use std::sync::Arc;
@@ -17,11 +11,10 @@ use axum::extract::rejection::QueryRejection;
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+pub use server::access::Access;
+pub use server::connections::serve;
+pub use server::listen::{Address, PushSocket};
 use tokio::sync::Semaphore;
-
-pub use access::Access;
-pub use connections::serve;
-pub use listen::{Address, PushSocket};
 
 pub mod limits {
     use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::split::{Part, Tick};
+use super::attribution::{Part, Tick};
 use crate::model::catalogue::readings::*;
 use crate::model::{Frame, Metric, Moment};
 

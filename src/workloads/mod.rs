@@ -4,27 +4,26 @@
 //! `processes`, named by their `cgroup`. Reading any of these may block, so the daemon does it on
 //! threads of their own and hands the results to the [`Tracker`], which does no I/O.
 
+mod accounting;
+mod attribution;
 mod cgroup;
 pub mod demo;
 mod device;
-pub mod job_mapping;
-pub mod kubelet;
 mod meter;
 mod processes;
 mod series;
-mod split;
+pub mod sources;
 #[cfg(test)]
 mod tests;
-mod tracker;
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+pub use accounting::Tracker;
 pub use device::Device;
 pub use processes::{Owners, Processes};
-pub use tracker::Tracker;
 
 use crate::model::{Gpu, Workload};
 
@@ -45,8 +44,8 @@ impl Sources {
             ..
         } = self.clone();
         Listing::within(timeout, move || {
-            let pods = kubelet_socket.map(|socket| kubelet::read(&socket));
-            let jobs = job_mapping_dir.map(|dir| job_mapping::read(&dir));
+            let pods = kubelet_socket.map(|socket| sources::kubelet::read(&socket));
+            let jobs = job_mapping_dir.map(|dir| sources::job_mapping::read(&dir));
             let (mut holds, mut problem) = (Vec::new(), None);
             for listing in pods.into_iter().chain(jobs) {
                 holds.extend(listing.holds.into_iter().flatten());

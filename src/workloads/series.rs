@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Limits;
-use super::split::{Parties, Party};
+use super::attribution::{Parties, Party};
 use crate::model::catalogue::workloads::*;
 use crate::model::{Amounts, Metric, Sample, Workload, WorkloadKind};
 

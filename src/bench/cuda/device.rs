@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
-use super::Fault;
-use super::card::Card;
-use super::watch::Watch;
+use super::properties::Card;
 use crate::bench::suite::Module;
+use crate::bench::worker::Fault;
+use crate::bench::worker::guard::Watch;
 use crate::model::Uuid;
 
 /// As in `kernels/common.h`.
@@ -120,7 +120,7 @@ impl Device {
             events: [event()?, event()?],
             modules: HashMap::new(),
         };
-        let granule = 6 * super::memory::LARGEST_TILE_BYTES;
+        let granule = 6 * crate::bench::methods::memory::LARGEST_TILE_BYTES;
         let granules = device
             .card
             .arena_bytes(watch.used_bytes().saturating_sub(used_before))

@@ -12,12 +12,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use super::protocol::Work;
-use super::turn::Turn;
-use super::{Benchmark, Claims, Ledger, Message, Onlooker, Settings, Skip, Stop};
-use crate::model::{BenchResult, Gpu, Record, Uuid};
 use rounds::Rounds;
 pub use vitals::Vitals;
+
+use super::protocol::Work;
+use super::runner::active_run::Turn;
+use super::{Benchmark, Ledger, Message, Onlooker, Settings, Skip, Stop};
+use crate::model::{BenchResult, Gpu, Record, Uuid};
+use crate::reservations::Claims;
 
 /// A verdict rests on the last two quarters of a run, so even the shortest has this many rounds.
 pub(super) const LEAST_ROUNDS: u32 = 4;

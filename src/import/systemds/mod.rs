@@ -8,9 +8,10 @@ mod tests;
 
 use std::io::{BufRead, BufReader, Read};
 
+use table::Table;
+
 use super::{Error, HOPELESS_BYTES};
 use crate::apps::Push;
-use table::Table;
 
 /// A script may print a whole matrix in one line. Longer lines are read in pieces.
 const LONGEST_LINE: u64 = 1 << 20;

@@ -1,7 +1,8 @@
 //! What applications push. Where one figure is a part of another, the two are separate metrics, so
 //! that a sum over any label counts nothing twice.
 
-use super::{Metric, Storage, Unit, Unit::*, counter, gauge};
+use super::Unit::*;
+use super::{Metric, Storage, Unit, counter, gauge};
 
 const fn total(name: &'static str, unit: Unit, help: &'static str) -> Metric {
     counter(name, unit, help).of_host().by(&["app"])

@@ -1,6 +1,7 @@
 //! Benchmark results, the scheduler's counts and the pool.
 
-use super::{Metric, Storage, Unit, Unit::*, counter, gauge};
+use super::Unit::*;
+use super::{Metric, Storage, Unit, counter, gauge};
 
 const fn of_result(name: &'static str, unit: Unit, help: &'static str) -> Metric {
     gauge(name, unit, help)

@@ -1,6 +1,7 @@
 //! What the monitor works out from the records that it sees.
 
-use super::{Metric, Storage, Unit, Unit::*, counter, gauge};
+use super::Unit::*;
+use super::{Metric, Storage, Unit, counter, gauge};
 
 const fn current(name: &'static str, unit: Unit, help: &'static str) -> Metric {
     gauge(name, unit, help).stored(Storage::None)

@@ -1,6 +1,7 @@
 //! What the probe reads from NVML, and what it counts itself.
 
-use super::{Metric, Storage, Unit::*, counter, gauge};
+use super::Unit::*;
+use super::{Metric, Storage, counter, gauge};
 
 /// Labels of a MIG GPU instance's series. Its compute instances share its memory and activity, so
 /// there is one series, with the UUID of the first of them.

@@ -1,7 +1,8 @@
 //! Who holds and who uses each GPU. These series end with their workload; the history keeps
 //! workloads in a table of their own.
 
-use super::{Metric, Storage, Unit, Unit::*, counter, gauge};
+use super::Unit::*;
+use super::{Metric, Storage, Unit, counter, gauge};
 
 const WORKLOAD: &[&str] = &["kind", "workload", "namespace", "container"];
 const PROCESS: &[&str] = &[

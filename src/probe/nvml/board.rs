@@ -8,7 +8,7 @@ use nvml_wrapper_sys::bindings::field_id::*;
 use nvml_wrapper_sys::bindings::{NVML_POWER_SCOPE_MEMORY, NVML_POWER_SCOPE_MODULE};
 
 use super::raw;
-use super::sheet::{MEGA, MILLI, PERCENT, PLAIN, Reading, Sheet, either, nonzero};
+use super::samples::{MEGA, MILLI, PERCENT, PLAIN, Reading, Sheet, either, nonzero};
 use crate::model::catalogue::readings::*;
 use crate::probe::Failure;
 

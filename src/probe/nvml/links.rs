@@ -8,7 +8,7 @@ use nvml_wrapper_sys::bindings::NVML_NVLINK_STATE_INACTIVE;
 use nvml_wrapper_sys::bindings::field_id::*;
 
 use super::raw;
-use super::sheet::{KIBI, PLAIN, Reading, Sheet, either, nonzero};
+use super::samples::{KIBI, PLAIN, Reading, Sheet, either, nonzero};
 use crate::model::catalogue::readings::*;
 use crate::probe::Failure;
 

@@ -1,25 +1,24 @@
 //! The probe child. Each GPU has three threads of its own: the tick, the rare and blocking reads,
 //! and the XIDs. A call that never returns stops one of them, and nothing else.
 
-mod activity;
 mod board;
-mod health;
+pub mod errors;
+pub mod gpm;
+pub mod gpu_threads;
 mod links;
 mod occupancy;
 mod raw;
-mod sheet;
-mod watch;
+pub mod samples;
 
-use std::io;
 use std::sync::{Mutex, PoisonError};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::Failure;
-use super::host::{Host, LOCKED_OUT};
+use super::kernel::pci::{Host, LOCKED_OUT};
 use super::protocol::{Message, News, Request};
 use super::shorthand::Shorthand;
 use crate::child::{self, Parent};
@@ -74,7 +73,7 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
                 };
                 tell(News::Identified(gpu.clone()));
                 if request.wants(&gpu) {
-                    watch::run(&device, &gpu, request, host, &tell);
+                    gpu_threads::run(&device, &gpu, request, host, &tell);
                 }
             });
         }

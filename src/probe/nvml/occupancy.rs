@@ -4,9 +4,9 @@ use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
 use nvml_wrapper::error::NvmlError;
 
-use super::activity::{instances, is_partitioned};
+use super::gpm::{instances, is_partitioned};
 use super::raw::{self, Kind};
-use super::sheet::{Sheet, either};
+use super::samples::{Sheet, either};
 use crate::model::{Clock, Occupancy, Process, SystemClock};
 use crate::probe::Failure;
 

@@ -7,7 +7,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::*;
 
-use super::sheet::Reading;
+use super::samples::Reading;
 use crate::model::Process;
 use crate::probe::Failure;
 

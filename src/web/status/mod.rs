@@ -1,8 +1,8 @@
 //! The status page at `/`. The present comes from the monitor, so it shows while the history fails.
 
 mod chart;
+pub mod history;
 mod page;
-mod past;
 mod present;
 mod tables;
 
@@ -16,15 +16,15 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use history::{Past, RANGES};
+use page::Page;
+use present::Present;
 use serde::Deserialize;
 
-use super::gzip::Gzip;
-use super::queries::Queries;
-use super::scrape::Sources;
+use super::routes::metrics::Sources;
+use super::routes::readers::Queries;
+use super::server::gzip::Gzip;
 use super::{Lane, Problem};
-use page::Page;
-use past::{Past, RANGES};
-use present::Present;
 
 /// After this long, the page goes out without what the history has.
 const HISTORY_TIME: Duration = Duration::from_secs(4);

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use maud::{DOCTYPE, Markup, html};
 
 use super::chart::CHARTS;
-use super::past::{Past, RANGES, Range};
+use super::history::{Past, RANGES, Range};
 use super::present::{Card, Present};
 use crate::model::Timestamp;
 

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
+use super::history::XIDS;
 use super::page::{Page, duration};
-use super::past::XIDS;
 use super::present::{Card, Outcome};
 use crate::model::catalogue::workloads::{BUSY, ENERGY, HELD, INFO, MEMORY_USED, PROCESSES};
 use crate::model::{Event, Metric, Sample, Unit, Verdict, readable};

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Child;
 
-use gpuvitals::bench::Claims;
 use gpuvitals::model::{Gpu, Selection};
+use gpuvitals::reservations::Claims;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Run, await_context, succeed};

@@ -6,11 +6,12 @@ use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use gpuvitals::apps::read_token;
-use gpuvitals::bench::{Claims, Holder};
-use gpuvitals::cli::recording::Recording;
+use gpuvitals::reservations::{Claims, Holder};
 use gpuvitals::tune::TuningStrategy;
+use gpuvitals::tune::recording::Recording;
 use gpuvitals::web::Access;
-use gpuvitals::workloads::{Processes, job_mapping};
+use gpuvitals::workloads::Processes;
+use gpuvitals::workloads::sources::job_mapping;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{fuzz, fuzz_text};

@@ -1,10 +1,10 @@
 //! What users type.
 
 use gpuvitals::bench::Benchmark;
-use gpuvitals::cli::recording::Recording;
 use gpuvitals::model::{Selection, parse_duration};
 use gpuvitals::probe::demo;
 use gpuvitals::tune::TuningStrategy;
+use gpuvitals::tune::recording::Recording;
 
 use super::fuzz_text;
 

@@ -10,7 +10,8 @@ use gpuvitals::apps::{Apps, Archive, Push};
 use gpuvitals::exposition::{Exposition, Names};
 use gpuvitals::model::{AppRun, Clock, ManualClock};
 use gpuvitals::monitor::LoadMonitor;
-use gpuvitals::workloads::{Device, kubelet};
+use gpuvitals::workloads::Device;
+use gpuvitals::workloads::sources::kubelet;
 use tempfile::TempDir;
 
 use super::{fuzz, fuzz_text};

@@ -1,17 +1,16 @@
 //! Limits of the daemon. Each job has a daemon of its own, so that the peak of memory is its.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use gpuvitals::apps::limits::{
     APPS, BODY_BYTES, INSTRUCTIONS, INSTRUCTIONS_IN_ALL, NAME_BYTES, RANKS,
 };
-use gpuvitals::bench::{Claim, Holder};
+use gpuvitals::reservations::{Claim, Holder};
 use gpuvitals::web::limits::{IDLE_TIME, PUSH_CONNECTIONS, QUEUE_TIME, SCRAPE_CONNECTIONS};
 use serde_json::{Value, json};
 use tempfile::TempDir;

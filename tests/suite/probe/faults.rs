@@ -2,8 +2,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use super::watch;
-use super::{GPU_0, GPU_1, events, failures, let_run, lock_out, page_where};
+use super::{GPU_0, GPU_1, events, failures, let_run, lock_out, page_where, watch};
 use crate::support::daemon::Daemon;
 use crate::support::eventually;
 use crate::support::nvml::{LOST, Nvml};

@@ -1,7 +1,6 @@
 use std::fs;
 
-use super::watch;
-use super::{GPU_0, GPU_1, failures, let_run, page_where};
+use super::{GPU_0, GPU_1, failures, let_run, page_where, watch};
 use crate::support::daemon::{Daemon, Page};
 use crate::support::nvml::{Nvml, Values, flatten};
 use crate::support::{corpus, eventually};

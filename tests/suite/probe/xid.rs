@@ -1,5 +1,4 @@
-use super::watch;
-use super::{GPU_0, GPU_1, events};
+use super::{GPU_0, GPU_1, events, watch};
 use crate::support::nvml::{LOST, Nvml};
 
 const COUNT: &str = "gpu_xid_errors_total";

@@ -11,7 +11,6 @@ mod reference;
 use serde_json::Value;
 
 use crate::support::daemon::{self, Daemon};
-
 use crate::support::nvml::Nvml;
 
 /// A daemon that reads this simulated host ten times a second.

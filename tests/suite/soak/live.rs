@@ -3,7 +3,8 @@
 //! `SOAK_TIME=2h` sets the length, and `TEST_BINARY` names another build, such as the release's.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 use std::{env, fs};

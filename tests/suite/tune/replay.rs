@@ -1,6 +1,6 @@
 //! `gpuvitals tune --replay` and the files that it reads.
 
-use gpuvitals::cli::recording::Recording;
+use gpuvitals::tune::recording::Recording;
 use rand::prelude::*;
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-use gpuvitals::workloads::job_mapping;
+use gpuvitals::workloads::sources::job_mapping;
 
 use super::*;
 

@@ -1,0 +1,130 @@
+//! A turn on some GPUs: the claim that keeps other benchmarks off the host, and the child processes
+//! that run under it until they end, hang or must give way.
+
+use std::time::{Duration, Instant};
+
+use crate::bench::Settings;
+use crate::bench::protocol::{Message, Request, Skip, Stop, Work};
+use crate::child::{self, Child, Heard};
+use crate::model::Uuid;
+use crate::reservations::{Claim, Claims, Held, Holder};
+
+const LOOK_EVERY: Duration = Duration::from_millis(25);
+/// The driver takes a moment to take a context apart.
+const REAPING: Duration = Duration::from_secs(5);
+
+/// Whoever asked for an examination.
+pub trait Onlooker {
+    fn hear(&mut self, _message: &Message) {}
+
+    /// A reason to end the run at once. It is asked for many times a second.
+    fn objection(&self) -> Option<Skip> {
+        None
+    }
+}
+
+pub struct Turn {
+    claims: Claims,
+    settings: Settings,
+    /// A killed run that the driver has not let go of. It is dropped before its claim.
+    stuck: Option<Child<Message>>,
+    held: Held,
+    /// Others' claims that need not be given way to.
+    tolerated: Vec<Claim>,
+}
+
+impl Turn {
+    /// Claims `gpus`, unless a benchmark has a turn that is not one of `beside`.
+    pub fn take(
+        claims: &Claims,
+        settings: &Settings,
+        gpus: Vec<Uuid>,
+        beside: &[Self],
+    ) -> Result<Self, Stop> {
+        let held = claims.publish(Holder::Benchmark, gpus).map_err(failed)?;
+        let mut others = claims.all().map_err(failed)?;
+        others.retain(|claim| {
+            *claim != held.claim && beside.iter().all(|turn| *claim != turn.held.claim)
+        });
+        if others.iter().any(Claim::is_benchmark) {
+            return Err(Stop::Skipped(Skip::OtherBenchmark));
+        }
+        Ok(Self {
+            claims: claims.clone(),
+            settings: settings.clone(),
+            stuck: None,
+            held,
+            tolerated: if settings.force { others } else { Vec::new() },
+        })
+    }
+
+    pub fn is_stuck(&mut self) -> bool {
+        self.stuck
+            .take_if(|child| child.stop(Duration::ZERO).is_some());
+        self.stuck.is_some()
+    }
+
+    fn give_way(&self, onlooker: &dyn Onlooker) -> Result<(), Stop> {
+        let in_the_way = |claim: &Claim| {
+            !claim.is_benchmark()
+                && claim.touches(&self.held.claim.gpus)
+                && !self.tolerated.contains(claim)
+        };
+        let reason = match self.claims.all() {
+            Err(_) => Some(Skip::Unknown),
+            Ok(claims) if claims.iter().any(in_the_way) => Some(Skip::Reserved),
+            Ok(_) => onlooker.objection(),
+        };
+        reason.map_or(Ok(()), |reason| Err(Stop::Skipped(reason)))
+    }
+
+    /// Runs one child process, from its start until it is gone.
+    pub fn run(&mut self, work: Work, onlooker: &mut dyn Onlooker) -> Result<(), Stop> {
+        self.give_way(onlooker)?;
+        let request = Request {
+            gpus: self.held.claim.gpus.clone(),
+            work,
+            watch: !self.settings.force,
+        };
+        let mut command = child::own_program("bench-run");
+        let visible: Vec<&str> = request.gpus.iter().map(Uuid::as_str).collect();
+        command.env("CUDA_VISIBLE_DEVICES", visible.join(","));
+        if std::env::var_os("CUDA_CACHE_PATH").is_none() {
+            command.env("CUDA_CACHE_PATH", self.settings.data_dir.join("cuda-cache"));
+        }
+        let mut child = Child::spawn(command, &request)
+            .map_err(|error| failed(format!("cannot start the run: {error}")))?;
+        let mut last_heard = Instant::now();
+        let ending = loop {
+            let heard = child.listen(LOOK_EVERY);
+            // A wrong result counts even if the run must give way at that moment.
+            if let Heard::Message(message) = &heard {
+                onlooker.hear(message);
+            }
+            if let Err(stop) = self.give_way(onlooker) {
+                break Some(Err(stop));
+            }
+            match heard {
+                Heard::Message(Message::Stopped(stop)) => break Some(Err(stop)),
+                Heard::Message(Message::Finished { .. }) => break Some(Ok(())),
+                Heard::Message(_) => last_heard = Instant::now(),
+                Heard::Silence if last_heard.elapsed() > self.settings.timeout => {
+                    break Some(Err(Stop::Hung));
+                }
+                Heard::Silence => {}
+                Heard::End => break None,
+            }
+        };
+        match child.stop(REAPING) {
+            Some(status) => ending.unwrap_or_else(|| Err(Stop::Crashed(status.to_string()))),
+            None => {
+                self.stuck = Some(child);
+                Err(Stop::Hung)
+            }
+        }
+    }
+}
+
+fn failed(error: impl ToString) -> Stop {
+    Stop::Failed(error.to_string())
+}

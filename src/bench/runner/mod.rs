@@ -1,0 +1,218 @@
+//! The examination of one GPU: claim it, run the benchmarks in a child process, repeat what looks
+//! bad, and judge.
+
+pub mod active_run;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use active_run::{Onlooker, Turn};
+
+use super::protocol::{Message, Skip, Stop, Task, Work};
+use super::{Benchmark, Ledger, verdict};
+use crate::model::{BenchResult, Gpu, Uuid, Verdict};
+use crate::reservations::Claims;
+use crate::tune::TuningStrategy;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Empty for all.
+    pub benchmarks: Vec<Benchmark>,
+    pub strategy: TuningStrategy,
+    /// A run that says nothing for this long has hung.
+    pub timeout: Duration,
+    /// Search even where the best configuration is known.
+    pub retune: bool,
+    /// Run beside other processes, and in spite of reservations that are already there.
+    pub force: bool,
+    /// The driver keeps the kernels that it has compiled here, since a home may be read-only.
+    pub data_dir: PathBuf,
+}
+
+impl Settings {
+    /// In the order of a run.
+    pub fn chosen(&self) -> impl Iterator<Item = Benchmark> {
+        Benchmark::ALL
+            .into_iter()
+            .filter(|benchmark| self.benchmarks.is_empty() || self.benchmarks.contains(benchmark))
+    }
+
+    pub fn needs_peer(&self) -> bool {
+        self.chosen()
+            .any(|benchmark| benchmark == Benchmark::PeerCopy)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Examination {
+    /// After a stop, only those with wrong output: nothing excuses that.
+    pub results: Vec<BenchResult>,
+    pub unsupported: BTreeMap<Benchmark, String>,
+    /// The runs' own use of the GPU, under the field names of `GpuStatistics`.
+    pub statistics: BTreeMap<String, u64>,
+    /// Why it ended early.
+    pub stop: Option<Stop>,
+}
+
+impl From<Stop> for Examination {
+    fn from(stop: Stop) -> Self {
+        Self {
+            stop: Some(stop),
+            ..Self::default()
+        }
+    }
+}
+
+pub struct Examiner {
+    pub settings: Settings,
+    claims: Claims,
+    /// The turn of a killed run that the driver has not let go of.
+    stuck: Option<Turn>,
+}
+
+type Results = BTreeMap<Benchmark, BenchResult>;
+
+/// An examination under way.
+struct Listener<'a> {
+    gpu: &'a Gpu,
+    peer: Option<&'a Uuid>,
+    onlooker: &'a mut dyn Onlooker,
+    /// The results of the present run.
+    results: Results,
+    examination: Examination,
+}
+
+impl Onlooker for Listener<'_> {
+    fn hear(&mut self, message: &Message) {
+        self.onlooker.hear(message);
+        match message.clone() {
+            Message::Measured(mut measured) => {
+                let benchmark = measured.benchmark;
+                measured.conditions.peer = self.peer.filter(|_| benchmark.is_peer_copy()).cloned();
+                self.results
+                    .insert(benchmark, measured.into_result(self.gpu));
+            }
+            Message::Unsupported { benchmark, reason } => {
+                self.examination.unsupported.insert(benchmark, reason);
+            }
+            Message::Finished { statistics } => {
+                for (field, amount) in statistics {
+                    *self.examination.statistics.entry(field).or_default() += amount;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn objection(&self) -> Option<Skip> {
+        self.onlooker.objection()
+    }
+}
+
+impl Examiner {
+    pub fn new(settings: Settings, claims: Claims) -> Self {
+        Self {
+            settings,
+            claims,
+            stuck: None,
+        }
+    }
+
+    /// True while an earlier run is stuck in the driver; no other starts until then.
+    pub fn is_stuck(&mut self) -> bool {
+        self.stuck.take_if(|turn| !turn.is_stuck());
+        self.stuck.is_some()
+    }
+
+    pub fn examine(
+        &mut self,
+        ledger: &Ledger,
+        gpu: &Gpu,
+        peer: Option<&Uuid>,
+        onlooker: &mut dyn Onlooker,
+    ) -> Examination {
+        let peer = peer.filter(|_| self.settings.needs_peer());
+        if self.is_stuck() {
+            return Stop::Skipped(Skip::OtherBenchmark).into();
+        }
+        let gpus = [&gpu.uuid].into_iter().chain(peer).cloned().collect();
+        let mut turn = match Turn::take(&self.claims, &self.settings, gpus, &[]) {
+            Ok(turn) => turn,
+            Err(stop) => return stop.into(),
+        };
+        let mut listener = Listener {
+            gpu,
+            peer,
+            onlooker,
+            results: Results::new(),
+            examination: Examination::default(),
+        };
+        let mut run = |tasks: Vec<Task>, results: &mut Results| {
+            if tasks.is_empty() {
+                return Ok(());
+            }
+            let strategy = self.settings.strategy.clone();
+            let outcome = turn.run(Work::Benchmarks { tasks, strategy }, &mut listener);
+            *results = std::mem::take(&mut listener.results);
+            outcome
+        };
+        let retune = self.settings.retune;
+        let tuned = |benchmark| ledger.tuned(benchmark, gpu).filter(|_| !retune);
+        let tasks = self.settings.chosen().map(|benchmark| Task {
+            benchmark,
+            config: tuned(benchmark).map(|result| result.config.clone()),
+            proven: ledger.has_worked(benchmark, gpu),
+        });
+        let (mut first, mut second) = (Results::new(), Results::new());
+        let outcome = run(tasks.collect(), &mut first).and_then(|()| {
+            let suspects = first.iter().filter(|&(&benchmark, result)| {
+                verdict::is_suspect(benchmark, result, ledger.references(benchmark, result))
+            });
+            let again = suspects.map(|(&benchmark, result)| Task {
+                benchmark,
+                config: Some(result.config.clone()),
+                proven: true,
+            });
+            run(again.collect(), &mut second)
+        });
+        self.stuck = turn.is_stuck().then_some(turn);
+
+        let judge = |(benchmark, result): (Benchmark, BenchResult)| {
+            let (started, tuning_gain) = (
+                result.started,
+                result.tuning_gain.or_else(|| tuned(benchmark)?.tuning_gain),
+            );
+            let references = ledger.references(benchmark, &result);
+            let judged = match second.remove(&benchmark) {
+                Some(repeat) => verdict::judge(benchmark, Some(&result), repeat, references),
+                None => verdict::judge(benchmark, None, result, references),
+            };
+            BenchResult {
+                started,
+                tuning_gain,
+                ..judged
+            }
+        };
+        let results = first
+            .into_iter()
+            .map(judge)
+            .filter(|result| outcome.is_ok() || result.verdict == Verdict::Wrong);
+        Examination {
+            results: results.collect(),
+            stop: outcome.err(),
+            ..listener.examination
+        }
+    }
+}
+
+/// Of `candidates`, the GPU to copy to. Neighbours pair up, as NVLink bridges do, so that a GPU
+/// mostly meets the same peer.
+pub fn choose_peer<'a>(
+    gpu: &Gpu,
+    candidates: impl IntoIterator<Item = &'a Gpu>,
+) -> Option<&'a Gpu> {
+    let others = candidates
+        .into_iter()
+        .filter(|other| other.uuid != gpu.uuid);
+    others.min_by_key(|other| other.index ^ gpu.index)
+}

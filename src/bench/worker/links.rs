@@ -1,0 +1,77 @@
+//! The deep check's copies: between each GPU and the host, and from each GPU to every other. They
+//! run one at a time, so that none takes bandwidth from another.
+
+use super::guard::Watch;
+use super::{Fault, round};
+use crate::bench::Benchmark::*;
+use crate::bench::cuda::device::Device;
+use crate::bench::deep::LEAST_ROUNDS;
+use crate::bench::methods::transfer::{Split, round_trip};
+use crate::bench::protocol::Message;
+use crate::child::Parent;
+use crate::model::{Clock, Conditions, SystemClock};
+
+const WHOLE: Split = Split {
+    pieces: 1,
+    streams: 1,
+};
+const HOST_SECONDS: f64 = 0.02;
+const PEER_SECONDS: f64 = 0.002;
+
+pub fn run(watches: &[Watch], parent: &Parent) -> Result<(), Fault> {
+    let mut devices = Vec::new();
+    for watch in watches {
+        parent.send(&Message::Started(DeepHostCopy));
+        let mut device = Device::open(watch)?;
+        let host = device.pinned()?;
+        let conditions = watch.conditions(&[]);
+        for _ in 0..LEAST_ROUNDS {
+            let started = SystemClock.now().wall;
+            let mut ways = [HostToDevice, DeviceToHost].into_iter();
+            let slower = ways.try_fold(f64::INFINITY, |least, way| {
+                Ok(round_trip(&mut device, way, host, WHOLE, HOST_SECONDS)?.min(least))
+            });
+            let message = round(
+                watch,
+                &device.card,
+                DeepHostCopy,
+                started,
+                &conditions,
+                slower,
+            );
+            parent.send(&message?);
+        }
+        devices.push(device);
+    }
+    for (own, watch) in watches.iter().enumerate() {
+        watch.settle();
+        for (other, peer) in watches.iter().enumerate() {
+            let Ok([device, far]) = devices.get_disjoint_mut([own, other]) else {
+                continue;
+            };
+            let conditions = Conditions {
+                peer: Some(peer.uuid().clone()),
+                ..watch.conditions(&[])
+            };
+            let buffer = far.arena.head(device.transfer_bytes());
+            let copies = device.linked_to(far, |device| {
+                for _ in 0..LEAST_ROUNDS {
+                    let started = SystemClock.now().wall;
+                    let rate = round_trip(device, PeerCopy, buffer, WHOLE, PEER_SECONDS);
+                    let card = &device.card;
+                    parent.send(&round(
+                        watch,
+                        card,
+                        DeepPeerCopy,
+                        started,
+                        &conditions,
+                        rate,
+                    )?);
+                }
+                Ok::<_, Fault>(())
+            });
+            copies?.transpose()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! The part of `gpuvitals report` that says what workloads and runs took of their GPUs.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use serde::{Serialize, Serializer};
+
+use crate::cli::output::{Cell, Format};
+use crate::history::Used;
+use crate::model::{Amounts, Unit, Uuid, Workload};
+
+/// A held GPU that was idle for this share of the time is unused.
+const UNUSED: f64 = 0.95;
+
+pub const HEADER: [&str; 15] = [
+    "kind",
+    "name",
+    "namespace",
+    "container",
+    "gpus",
+    "first_seen",
+    "last_seen",
+    "gpu_hours",
+    "utilization",
+    "idle_hours",
+    "peak_memory_bytes",
+    "energy_joules",
+    "throttled_seconds",
+    "xids",
+    "unused_gpus",
+];
+
+/// `None` is what is not known.
+#[derive(Serialize)]
+pub struct Figures {
+    gpu_hours: Option<f64>,
+    held_seconds: Option<f64>,
+    busy_seconds: Option<f64>,
+    utilization: Option<f64>,
+    pub idle_hours: Option<f64>,
+    /// On one GPU.
+    peak_memory_bytes: Option<f64>,
+    energy_joules: Option<f64>,
+    throttled_seconds: Option<f64>,
+    /// How often each code came.
+    xids: BTreeMap<i64, u64>,
+}
+
+impl Figures {
+    /// Of whole GPUs, whatever workloads were on them.
+    fn of_gpus(all: &[Used]) -> Self {
+        let figures = Self::of(all);
+        let time = figures.busy_seconds.zip(figures.gpu_hours);
+        Self {
+            utilization: time.and_then(|(busy, hours)| ratio(busy, hours * 3600.0)),
+            held_seconds: None,
+            ..figures
+        }
+    }
+
+    fn of(all: &[Used]) -> Self {
+        let mut sum = Amounts::default();
+        all.iter().for_each(|used| sum.add(&used.usage.amounts));
+        // Workloads that share a GPU have seen the same events.
+        let events: BTreeMap<_, _> = all.iter().flat_map(|used| &used.xids).collect();
+        let mut xids = BTreeMap::new();
+        events
+            .into_values()
+            .for_each(|&code| *xids.entry(code).or_default() += 1);
+        // Further digits are rounding noise.
+        let round = |value: f64| (value * 1e3).round() / 1e3;
+        let hours = |seconds| round(seconds) / 3600.0;
+        let any = |value| (!all.is_empty()).then_some(value);
+        Self {
+            gpu_hours: any(hours(sum.gpu_seconds)),
+            held_seconds: any(round(sum.held_seconds)),
+            busy_seconds: sum.busy_seconds.map(round),
+            utilization: sum
+                .busy_seconds
+                .and_then(|busy| ratio(busy, sum.measured_seconds)),
+            idle_hours: sum.idle_seconds.map(hours),
+            peak_memory_bytes: sum.peak_memory_bytes,
+            energy_joules: sum.energy_joules.map(round),
+            throttled_seconds: sum.throttled_seconds.map(round),
+            xids,
+        }
+    }
+
+    /// For the columns of [`HEADER`] from `gpu_hours` to `xids`, each with its name.
+    pub fn cells(&self) -> impl Iterator<Item = (&'static str, Cell)> + use<> {
+        let xids = self.xids.iter().map(|(code, count)| match count {
+            1 => code.to_string(),
+            _ => format!("{code}x{count}"),
+        });
+        let cells = [
+            Cell::number(self.gpu_hours, Unit::None),
+            Cell::number(self.utilization, Unit::Ratio),
+            Cell::number(self.idle_hours, Unit::None),
+            Cell::number(self.peak_memory_bytes, Unit::Bytes),
+            Cell::number(self.energy_joules, Unit::Joules),
+            Cell::number(self.throttled_seconds, Unit::Seconds),
+            list(xids),
+        ];
+        HEADER[7..].iter().copied().zip(cells)
+    }
+}
+
+fn ratio(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| (part / whole * 1e6).round() / 1e6)
+}
+
+/// A workload on some of its GPUs.
+#[derive(Serialize)]
+pub struct Entry {
+    kind: &'static str,
+    name: String,
+    namespace: String,
+    container: String,
+    gpus: Vec<Uuid>,
+    #[serde(skip)]
+    indices: Vec<u32>,
+    /// In Unix seconds.
+    pub first_seen: f64,
+    last_seen: f64,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// By index: those that it held, and all but never used.
+    pub unused_gpus: Vec<u32>,
+    /// Only in detail.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    by_gpu: Vec<Entry>,
+}
+
+impl Entry {
+    /// One for each workload; with a `name`, those that have it, in detail.
+    pub fn list(all: &[Used], name: Option<&str>) -> Vec<Self> {
+        let workloads = all.chunk_by(|a, b| a.usage.workload == b.usage.workload);
+        let chosen =
+            workloads.filter(|own| name.is_none_or(|name| is_called(&own[0].usage.workload, name)));
+        let entry = |own: &[Used]| Self {
+            by_gpu: name.map_or(Vec::new(), |_| own.chunks(1).map(Self::of).collect()),
+            ..Self::of(own)
+        };
+        chosen.map(entry).collect()
+    }
+
+    fn of(own: &[Used]) -> Self {
+        let mut whole = own[0].usage.clone();
+        own[1..].iter().for_each(|used| whole.add(&used.usage));
+        let unused = own.iter().filter(|Used { usage, .. }| {
+            let Amounts {
+                held_seconds,
+                idle_seconds,
+                gpu_seconds,
+                ..
+            } = usage.amounts;
+            held_seconds > 0.0 && idle_seconds >= Some(UNUSED * gpu_seconds)
+        });
+        Self {
+            kind: whole.workload.kind.label(),
+            name: whole.workload.name.clone(),
+            namespace: whole.workload.namespace.clone(),
+            container: whole.workload.container.clone(),
+            gpus: own.iter().map(|used| used.usage.gpu.clone()).collect(),
+            indices: own.iter().filter_map(|used| used.index).collect(),
+            first_seen: whole.start.as_seconds(),
+            last_seen: whole.end.as_seconds(),
+            figures: Figures::of(own),
+            unused_gpus: unused.filter_map(|used| used.index).collect(),
+            by_gpu: Vec::new(),
+        }
+    }
+
+    /// An application's run, whose namespace is the application.
+    pub fn of_run(app: &str, run: &str, seen: (f64, f64), all: &[Used]) -> Self {
+        let mut indices: Vec<u32> = all.iter().filter_map(|used| used.index).collect();
+        indices.sort_unstable();
+        indices.dedup();
+        Self {
+            kind: "run",
+            name: run.into(),
+            namespace: app.into(),
+            container: String::new(),
+            gpus: Vec::new(),
+            indices,
+            first_seen: seen.0,
+            last_seen: seen.1,
+            figures: Figures::of_gpus(all),
+            unused_gpus: Vec::new(),
+            by_gpu: Vec::new(),
+        }
+    }
+
+    /// Nothing for a run on whose GPUs nothing was recorded.
+    pub fn serialize_figures<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let known = Some(&self.figures).filter(|figures| figures.gpu_hours.is_some());
+        known.serialize(serializer)
+    }
+
+    /// In detail, a row for each GPU. Only a table has their sum too, as CSV is there to be summed.
+    pub fn rows(&self, format: Format) -> Vec<Vec<Cell>> {
+        let has_sum = self.by_gpu.is_empty() || self.by_gpu.len() > 1 && format == Format::Table;
+        let entries = self.by_gpu.iter().chain(has_sum.then_some(self));
+        entries.map(|entry| entry.row(format)).collect()
+    }
+
+    fn row(&self, format: Format) -> Vec<Cell> {
+        let names = [self.kind, &self.name, &self.namespace, &self.container];
+        let mut cells = Vec::from(names.map(Cell::text));
+        cells.push(list(self.indices.iter()));
+        cells.extend([self.first_seen, self.last_seen].map(|seen| time(seen, format)));
+        cells.extend(self.figures.cells().map(|(_, cell)| cell));
+        cells.push(list(self.unused_gpus.iter()));
+        cells
+    }
+}
+
+/// By its name, or as `namespace/name`.
+fn is_called(workload: &Workload, text: &str) -> bool {
+    workload.name == text || text.split_once('/') == Some((&workload.namespace, &workload.name))
+}
+
+/// Spaces, since a spreadsheet would take `0,1` for a number.
+fn list(items: impl Iterator<Item = impl ToString>) -> Cell {
+    let texts: Vec<String> = items.map(|item| item.to_string()).collect();
+    match texts.is_empty() {
+        true => Cell::Empty,
+        false => Cell::Text(texts.join(" ")),
+    }
+}
+
+/// Local time in a table, and Unix seconds in CSV.
+pub fn time(seconds: f64, format: Format) -> Cell {
+    match jiff::Timestamp::from_second(seconds as i64) {
+        Ok(time) if format == Format::Table => {
+            Cell::text(TimeZone::system().to_datetime(time).strftime("%F %T"))
+        }
+        _ => Cell::Number(seconds, Unit::None),
+    }
+}

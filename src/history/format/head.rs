@@ -1,0 +1,148 @@
+//! The head holds committed samples in quickly packed rows, until they are sealed into chunks.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use rusqlite::Connection;
+
+use super::block::{self, Block};
+use super::chunk::Chunk;
+use super::weights::{Before, Weights};
+use crate::history::{Result, hour_of, tables};
+use crate::model::{Event, Timestamp};
+
+/// Rows of one GPU and source that make one chunk: their times rise, within one hour.
+pub struct Stretch {
+    pub gpu_id: i64,
+    pub first_ms: i64,
+    pub last_ms: i64,
+    rows: Vec<i64>,
+    /// No later stretch of its source follows.
+    is_latest: bool,
+}
+
+impl Stretch {
+    pub fn blocks(&self, db: &Connection) -> Result<Vec<Result<Block>>> {
+        let mut select = db.prepare_cached("SELECT block FROM head WHERE id = ?")?;
+        let read = |id: &i64| Ok(Block::check(select.query_row([id], |row| row.get(0))?));
+        self.rows.iter().map(read).collect()
+    }
+}
+
+pub fn append(
+    db: &Connection,
+    (gpu_id, source): (i64, i64),
+    times: RangeInclusive<i64>,
+    block: &[u8],
+) -> Result<()> {
+    db.prepare_cached("INSERT INTO head VALUES (NULL, ?, ?, ?, ?, ?)")?
+        .execute((gpu_id, source, times.start(), times.end(), block))?;
+    Ok(())
+}
+
+/// The whole head, in the order in which it was recorded.
+pub fn stretches(db: &Connection) -> Result<Vec<Stretch>> {
+    let mut stretches: Vec<Stretch> = Vec::new();
+    let mut latest: BTreeMap<(i64, i64), usize> = BTreeMap::new();
+    let mut select =
+        db.prepare_cached("SELECT id, gpu_id, source, first_ms, last_ms FROM head ORDER BY id")?;
+    for row in select.query_map([], |row| row.try_into())? {
+        let (id, gpu_id, source, first_ms, last_ms): (i64, i64, i64, i64, i64) = row?;
+        if let Some(&index) = latest.get(&(gpu_id, source)) {
+            let stretch = &mut stretches[index];
+            if follows(stretch.last_ms, first_ms) {
+                stretch.rows.push(id);
+                stretch.last_ms = last_ms;
+                continue;
+            }
+            stretch.is_latest = false;
+        }
+        latest.insert((gpu_id, source), stretches.len());
+        stretches.push(Stretch {
+            gpu_id,
+            first_ms,
+            last_ms,
+            rows: vec![id],
+            is_latest: true,
+        });
+    }
+    Ok(stretches)
+}
+
+/// Whether a sample at `next_ms` may share a block with one at `last_ms`.
+pub fn follows(last_ms: i64, next_ms: i64) -> bool {
+    next_ms > last_ms && hour_of(next_ms) == hour_of(last_ms)
+}
+
+/// Whether a series is a counter, and its last sealed sample.
+pub fn sealed_end(db: &Connection, series: i64) -> Result<(bool, Before)> {
+    let (is_counter, time, value, interval_ms) = db
+        .prepare_cached(
+            "SELECT is_counter, last_ms, last_value, interval_ms FROM series WHERE id = ?",
+        )?
+        .query_row([series], |row| row.try_into())?;
+    let before = Before {
+        time,
+        value,
+        interval_ms,
+    };
+    Ok((is_counter, before))
+}
+
+/// Turns the head into chunks, in one transaction. What is still growing in `open_hour` stays.
+pub fn seal(db: &Connection, open_hour: Option<i64>, uptime_ms: i64) -> Result<()> {
+    let transaction = db.unchecked_transaction()?;
+    let mut kept = Vec::new();
+    for stretch in stretches(db)? {
+        if stretch.is_latest && Some(hour_of(stretch.last_ms)) == open_hour {
+            kept.extend(stretch.rows);
+        } else {
+            seal_stretch(db, &stretch, uptime_ms)?;
+        }
+    }
+    // Emptying a table frees its pages without writing them; deleting row by row writes them all.
+    kept.sort_unstable();
+    let mut select =
+        db.prepare("SELECT gpu_id, source, first_ms, last_ms, block FROM head WHERE id = ?")?;
+    let kept: Vec<(i64, i64, i64, i64, Vec<u8>)> = kept
+        .iter()
+        .map(|id| select.query_row([id], |row| row.try_into()))
+        .collect::<Result<_, _>>()?;
+    db.execute("DELETE FROM head", [])?;
+    for (gpu_id, source, first_ms, last_ms, block) in kept {
+        append(db, (gpu_id, source), first_ms..=last_ms, &block)?;
+    }
+    db.execute("UPDATE uptime SET total_ms = ?", [uptime_ms])?;
+    Ok(transaction.commit()?)
+}
+
+fn seal_stretch(db: &Connection, stretch: &Stretch, uptime_ms: i64) -> Result<()> {
+    let blocks = stretch.blocks(db)?;
+    // One damaged row must not hold up all that follow.
+    let lost = blocks.iter().filter(|block| block.is_err()).count();
+    if lost > 0 {
+        let message = format!("left out {lost} damaged rows of recent samples; check the disk");
+        tracing::error!("history: {message}");
+        let event = Event {
+            time: Timestamp(stretch.last_ms),
+            gpu: None,
+            kind: "history".into(),
+            code: None,
+            message,
+        };
+        tables::add_event(db, &event)?;
+    }
+    let mut chunk = Chunk::new();
+    for (series, pieces) in block::by_series(blocks.iter().flatten()) {
+        let column = block::join(pieces)?;
+        let (is_counter, before) = sealed_end(db, series)?;
+        let weights = Weights::of(&column, is_counter, before);
+        let end = weights.after(&column, before);
+        db.prepare_cached(
+            "UPDATE series SET last_ms = ?, last_value = ?, interval_ms = ? WHERE id = ?",
+        )?
+        .execute((end.time, end.value, end.interval_ms, series))?;
+        chunk.add(series, &column, weights);
+    }
+    chunk.store(db, "summaries", stretch.gpu_id, Some(uptime_ms))
+}

@@ -1,0 +1,373 @@
+//! Turns the messages of successive probe children into records, and keeps what must outlive a
+//! child: the inventory and the counts. It reads no clock; callers pass the time.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::gpu_state::{Reads, State};
+use super::inventory::Roster;
+use super::survey::{HUNG, trouble};
+use super::xid_counts;
+use super::xid_counts::Witness;
+use crate::model::catalogue::readings::*;
+use crate::model::{
+    DriverState, Event, Frame, Gpu, Moment, Record, Sample, Sink, Source, Uuid, patience,
+};
+use crate::probe::kernel::kmsg::Logged;
+use crate::probe::protocol::{Message, News};
+use crate::probe::{Group, Options};
+
+/// How long the inventory waits for a GPU that has not said who it is.
+const ROLL_CALL: Duration = Duration::from_secs(4);
+
+pub struct Tracker {
+    options: Options,
+    sink: Sink,
+    driver: Option<DriverState>,
+    roster: Roster,
+    attached: Moment,
+    inventory: Option<Vec<Gpu>>,
+    /// Whether the next inventory drops the GPUs that are gone.
+    forget: bool,
+    missing: Vec<String>,
+    gpus: HashMap<Uuid, State>,
+    reads: Reads,
+    crashes: u64,
+}
+
+impl Tracker {
+    pub fn new(options: Options, sink: Sink) -> Self {
+        Self {
+            options,
+            sink,
+            driver: None,
+            roster: Roster::default(),
+            attached: Moment::default(),
+            inventory: None,
+            forget: false,
+            missing: Vec::new(),
+            gpus: HashMap::new(),
+            reads: Reads::new(),
+            crashes: 0,
+        }
+    }
+
+    pub fn inventory(&self) -> &[Gpu] {
+        self.inventory.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.roster.is_attached()
+    }
+
+    pub fn is_up(&self, gpu: &Uuid) -> bool {
+        self.is_attached() && self.gpus.get(gpu).is_some_and(|state| !state.down)
+    }
+
+    /// Whether a fresh look at the driver might find more than the present child has.
+    pub fn is_troubled(&self) -> bool {
+        let gpus = self.inventory();
+        gpus.is_empty() || !self.missing.is_empty() || !gpus.iter().all(|gpu| self.is_up(&gpu.uuid))
+    }
+
+    /// How many cards on the bus NVML should list and does not.
+    pub fn missing(&self) -> usize {
+        self.missing.len()
+    }
+
+    pub fn forget_gone_gpus(&mut self) {
+        self.forget = true;
+    }
+
+    /// The child is gone.
+    pub fn detach(&mut self) {
+        self.roster = Roster::default();
+        self.gpus
+            .values_mut()
+            .for_each(|state| state.has_answered = false);
+    }
+
+    pub fn crashed(&mut self, problem: String, now: Moment) {
+        self.crashes += 1;
+        if self.set_driver(DriverState::Down {
+            problem: problem.clone(),
+        }) {
+            self.event(None, "crash", None, problem, now);
+        }
+    }
+
+    /// Returns whether that is news.
+    pub fn set_driver(&mut self, state: DriverState) -> bool {
+        let changed = self.driver.as_ref() != Some(&state);
+        if changed {
+            self.driver = Some(state.clone());
+            (self.sink)(Record::Driver(state));
+        }
+        changed
+    }
+
+    pub fn hear(&mut self, message: Message, now: Moment) {
+        let was_complete = self.roster.is_complete();
+        self.roster.hear(&message);
+        if matches!(message, Message::Attached { .. }) {
+            self.attached = now;
+        }
+        if self.roster.is_complete() && !was_complete {
+            self.call_roll(now);
+        }
+        if let Message::Gpu(index, news) = message {
+            let by_index = || self.inventory().iter().find(|gpu| gpu.index == index);
+            let gpu = self.roster.get(index).or_else(by_index);
+            if let Some(gpu) = gpu.filter(|gpu| self.is_selected(gpu)) {
+                self.hear_of(&gpu.uuid.clone(), news, now);
+            }
+        }
+        self.announce(now);
+    }
+
+    pub fn logged(&mut self, logged: &Logged, now: Moment) {
+        let in_slot = |gpu: &&Gpu| {
+            let address = gpu.pci_bus_id.as_deref();
+            address.and_then(|address| address.split('.').next()) == Some(&logged.slot)
+        };
+        if let Some(gpu) = self.inventory().iter().find(in_slot) {
+            self.xid(&gpu.uuid.clone(), logged.code, Witness::KernelLog, now);
+        }
+    }
+
+    /// Notices what has not happened, and sends the counts. Call it about once a second.
+    pub fn review(&mut self, now: Moment) {
+        if self.is_attached() && self.is_settled(now) {
+            self.call_roll(now);
+            self.announce(now);
+            let patience = patience(self.options.interval);
+            let silent = |state: &State| now.since(state.heard).min(now.since(self.attached));
+            let hung = self
+                .gpus
+                .iter()
+                .filter(|(_, state)| silent(state) > patience);
+            for uuid in hung.map(|(uuid, _)| uuid.clone()).collect::<Vec<_>>() {
+                self.set_trouble(&uuid, Some(HUNG.into()), now);
+            }
+        }
+        for (uuid, state) in &mut self.gpus {
+            if std::mem::take(&mut state.changed) {
+                (self.sink)(frame(Source::Probe, Some(uuid), now, state.counts()));
+            }
+        }
+        (self.sink)(frame(Source::Probe, None, now, self.counts()));
+    }
+
+    fn is_selected(&self, gpu: &Gpu) -> bool {
+        self.options.selection.contains(gpu) || self.gpus.contains_key(&gpu.uuid)
+    }
+
+    /// The driver is up once every GPU has had its chance, so that the first scrape is whole.
+    fn announce(&mut self, now: Moment) {
+        let heard = |state: &State| state.down || state.has_answered;
+        let whole = self.roster.is_complete() && self.gpus.values().all(heard);
+        let overdue = self.inventory.is_some() && now.since(self.attached) > ROLL_CALL;
+        if self.is_attached() && (whole || overdue) {
+            self.set_driver(DriverState::Up);
+        }
+    }
+
+    fn is_settled(&self, now: Moment) -> bool {
+        self.roster.is_complete() || now.since(self.attached) > ROLL_CALL
+    }
+
+    /// Sends the inventory if it has changed.
+    fn call_roll(&mut self, now: Moment) {
+        let settled = self.is_settled(now);
+        let mut gpus: Vec<Gpu> = self
+            .roster
+            .identified()
+            .filter(|gpu| self.is_selected(gpu))
+            .cloned()
+            .collect();
+        if !(self.forget && settled) {
+            let gone = self.inventory().iter().filter(|old| {
+                gpus.iter().all(|gpu| {
+                    let nameless = old.uuid.as_str().starts_with("unknown-");
+                    gpu.uuid != old.uuid && !(nameless && gpu.index == old.index)
+                })
+            });
+            gpus.extend(gone.cloned().collect::<Vec<_>>());
+        }
+        if settled {
+            for unknown in self.roster.unidentified() {
+                let remembered = |gpu: &Gpu| gpu.uuid == unknown.uuid || gpu.index == unknown.index;
+                if self.is_selected(&unknown) && !gpus.iter().any(remembered) {
+                    gpus.push(unknown);
+                }
+            }
+            self.forget = false;
+            self.note_missing();
+        }
+        gpus.sort_by_key(|gpu| gpu.index);
+        if self.inventory.as_ref() == Some(&gpus) {
+            return;
+        }
+        if let Err(error) = self.options.selection.resolve(&gpus)
+            && self.roster.is_complete()
+        {
+            tracing::warn!("--gpus: {error}");
+        }
+        self.gpus
+            .retain(|uuid, _| gpus.iter().any(|gpu| gpu.uuid == *uuid));
+        for gpu in &gpus {
+            self.gpus
+                .entry(gpu.uuid.clone())
+                .or_insert_with(|| State::new(now));
+        }
+        self.inventory = Some(gpus.clone());
+        (self.sink)(Record::Inventory(gpus));
+    }
+
+    fn note_missing(&mut self) {
+        let unlisted = self.roster.unlisted().into_iter();
+        let missing: Vec<String> = unlisted
+            .filter(|card| card.standing.is_expected())
+            .map(|card| card.pci_bus_id.clone())
+            .collect();
+        for address in missing
+            .iter()
+            .filter(|address| !self.missing.contains(address))
+        {
+            tracing::warn!("NVML does not list the GPU at {address}; see `gpuvitals doctor`");
+        }
+        self.missing = missing;
+    }
+
+    fn hear_of(&mut self, uuid: &Uuid, news: News, now: Moment) {
+        let interval = self.options.interval;
+        let mut listed = self.inventory().iter().any(|gpu| gpu.uuid == *uuid);
+        // A GPU's records come after an inventory that has it. Only the urgent ones bring that
+        // forward, while other GPUs have yet to say who they are.
+        let urgent = !matches!(
+            news,
+            News::Identified(_) | News::Slow(..) | News::Listening(_)
+        );
+        if !listed && (urgent || self.is_settled(now)) {
+            self.call_roll(now);
+            listed = true;
+        }
+        let state = self
+            .gpus
+            .entry(uuid.clone())
+            .or_insert_with(|| State::new(now));
+        match news {
+            News::Identified(_) => {}
+            News::Down(failure) => {
+                state.count(Group::Utilization, failure);
+                self.set_trouble(uuid, Some(trouble(failure)), now);
+            }
+            News::Tick(at, reports) => {
+                state.keep(at, reports, &mut self.reads);
+                let samples = state.fresh(at, interval);
+                self.answered(uuid, at, samples, now);
+            }
+            News::Resting { at, suspended } => {
+                self.answered(
+                    uuid,
+                    at,
+                    vec![Sample::new(&SUSPENDED, suspended.into())],
+                    now,
+                );
+            }
+            News::Slow(at, reports, occupancy) => {
+                state.keep(at, reports, &mut self.reads);
+                if listed {
+                    let gpu = uuid.clone();
+                    (self.sink)(Record::Occupancy { gpu, at, occupancy });
+                }
+            }
+            News::Listening(Ok(())) => (state.xids.listening, state.changed) = (true, true),
+            News::Listening(Err(failure)) => state.count(Group::Xid, failure),
+            News::Xid(code) => self.xid(uuid, code, Witness::Nvml, now),
+        }
+    }
+
+    fn answered(&mut self, uuid: &Uuid, at: Moment, samples: Vec<Sample>, now: Moment) {
+        self.set_trouble(uuid, None, now);
+        (self.sink)(frame(Source::Readings, Some(uuid), at, samples));
+    }
+
+    fn set_trouble(&mut self, uuid: &Uuid, trouble: Option<String>, now: Moment) {
+        let Some(state) = self.gpus.get_mut(uuid) else {
+            return;
+        };
+        let was_down = std::mem::replace(&mut state.down, trouble.is_some());
+        if trouble.is_none() {
+            (state.heard, state.has_answered) = (now, true);
+        }
+        match trouble {
+            Some(trouble) if !was_down => {
+                tracing::warn!("{} is down: {trouble}", self.title(uuid));
+                self.event(Some(uuid), "down", None, trouble, now);
+            }
+            None if was_down => {
+                tracing::info!("{} answers again", self.title(uuid));
+                self.event(Some(uuid), "up", None, "it answers again".into(), now);
+            }
+            _ => {}
+        }
+    }
+
+    fn xid(&mut self, uuid: &Uuid, code: u32, witness: Witness, now: Moment) {
+        let state = self.gpus.get_mut(uuid);
+        if let Some(code) = state.and_then(|state| state.xid(code, witness, now)) {
+            let meaning = xid_counts::meaning(code);
+            tracing::warn!("{}: XID {code}, {meaning}", self.title(uuid));
+            self.event(Some(uuid), "xid", Some(code.into()), meaning.into(), now);
+        }
+    }
+
+    fn event(
+        &self,
+        gpu: Option<&Uuid>,
+        kind: &str,
+        code: Option<i64>,
+        message: String,
+        now: Moment,
+    ) {
+        let (time, gpu, kind) = (now.wall, gpu.cloned(), kind.into());
+        (self.sink)(Record::Event(Event {
+            time,
+            gpu,
+            kind,
+            code,
+            message,
+        }));
+    }
+
+    fn title(&self, uuid: &Uuid) -> String {
+        let gpu = self.inventory().iter().find(|gpu| gpu.uuid == *uuid);
+        gpu.map_or(uuid.to_string(), |gpu| {
+            format!("GPU {} ({uuid})", gpu.index)
+        })
+    }
+
+    fn counts(&self) -> Vec<Sample> {
+        let mut samples = vec![Sample::new(&PROBE_CRASHES, self.crashes as f64)];
+        for (group, (reads, took)) in &self.reads {
+            let sample = |metric, value| Sample::labelled(metric, vec![group.name().into()], value);
+            samples.push(sample(&READS, *reads as f64));
+            samples.push(sample(&READ_SECONDS, took.as_micros() as f64 / 1e6));
+        }
+        let missing =
+            |address: &String| Sample::labelled(&MISSING_DEVICE, vec![address.clone().into()], 1.0);
+        samples.extend(self.missing.iter().map(missing));
+        samples
+    }
+}
+
+pub fn frame(source: Source, gpu: Option<&Uuid>, at: Moment, samples: Vec<Sample>) -> Record {
+    let gpu = gpu.cloned();
+    Record::Frame(Frame {
+        source,
+        gpu,
+        at,
+        samples,
+    })
+}

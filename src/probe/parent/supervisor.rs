@@ -1,0 +1,323 @@
+//! Keeps one probe child running.
+//!
+//! A child with a hung or lost GPU is not simply replaced: it may be the last process that can
+//! read the others, and one that is stuck in the driver cannot be killed. A second child, the
+//! scout, looks first, and the probe is started afresh only if that would gain something.
+
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, getpid, kill_process};
+
+use super::recorder::Tracker;
+use super::survey::{Look, Survey, SurveyError, spawn};
+use crate::child::{Child, Heard};
+use crate::model::{Clock, DriverState, Sink, SystemClock};
+use crate::probe::kernel::kmsg::KernelLog;
+use crate::probe::kernel::pci::{Host, LOCKED_OUT};
+use crate::probe::protocol::{Message, Request};
+use crate::probe::shorthand::Shorthand;
+use crate::probe::{Group, Options, Order};
+
+/// The longest that an order waits.
+const STEP: Duration = Duration::from_millis(250);
+const REVIEW_EVERY: Duration = Duration::from_secs(1);
+/// The time for NVML to start, which takes seconds for each GPU without persistence mode.
+const START_PATIENCE: Duration = Duration::from_secs(10);
+const SCOUT_PATIENCE: Duration = Duration::from_secs(30);
+/// No child is started while this many cannot be killed.
+const MOST_STUCK: usize = 2;
+
+const RELEASED: &str = "the driver was released on request; send SIGUSR2 to attach again";
+const RELEASING: &str =
+    "the driver is being released; if this lasts, a probe process is stuck in it";
+const STUCK: &str = "probe processes are stuck in the NVIDIA driver; reboot the host";
+
+struct Supervisor {
+    options: Options,
+    host: Host,
+    tracker: Tracker,
+    shorthand: Shorthand,
+    /// With the time of its start.
+    probe: Option<(Child<Message>, Instant)>,
+    /// With the time at which it is judged.
+    scout: Option<(Child<Message>, Instant, Look)>,
+    /// Killed, but not yet gone.
+    stuck: Vec<Child<Message>>,
+    restart: Backoff,
+    scouting: Backoff,
+    released: bool,
+    refused: bool,
+    was_admitted: bool,
+}
+
+struct Backoff {
+    least: Duration,
+    most: Duration,
+    wait: Duration,
+    due: Instant,
+}
+
+pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
+    let host = Host::new();
+    // Without the right to read it, NVML is the only witness; `doctor` says so.
+    let wanted = options.groups.contains(&Group::KernelLog);
+    let mut log = wanted.then(|| KernelLog::open(&host).ok()).flatten();
+    let mut supervisor = Supervisor {
+        tracker: Tracker::new(options.clone(), sink),
+        shorthand: Shorthand::default(),
+        options,
+        host,
+        probe: None,
+        scout: None,
+        stuck: Vec::new(),
+        restart: Backoff::new(STEP, Duration::from_secs(5)),
+        scouting: Backoff::new(Duration::from_secs(3), Duration::from_secs(120)),
+        released: false,
+        refused: false,
+        was_admitted: false,
+    };
+    supervisor.start_probe();
+    let mut reviewed = Instant::now();
+    loop {
+        match orders.try_recv() {
+            Ok(Order::Stop) | Err(TryRecvError::Disconnected) => return,
+            Ok(Order::Release) => supervisor.release(),
+            Ok(Order::Attach) => supervisor.attach(),
+            Err(TryRecvError::Empty) => supervisor.listen(),
+        }
+        if reviewed.elapsed() >= REVIEW_EVERY.min(supervisor.options.interval) {
+            reviewed = Instant::now();
+            for logged in log.iter_mut().flat_map(KernelLog::poll) {
+                supervisor.tracker.logged(&logged, SystemClock.now());
+            }
+            supervisor.review();
+        }
+    }
+}
+
+impl Supervisor {
+    fn release(&mut self) {
+        self.released = true;
+        self.stop_scout();
+        self.stop_probe();
+    }
+
+    fn attach(&mut self) {
+        if std::mem::take(&mut self.released) {
+            self.tracker.forget_gone_gpus();
+            self.restart.reset();
+        }
+    }
+
+    fn listen(&mut self) {
+        let Some((child, _)) = &mut self.probe else {
+            thread::sleep(STEP);
+            return self.start_probe();
+        };
+        match child.listen(STEP) {
+            Heard::Silence => {}
+            Heard::Message(Message::Refused(problem)) => {
+                self.refused = true;
+                self.stop_probe();
+                self.report(problem);
+            }
+            Heard::Message(mut message) => {
+                self.refused = false;
+                if let Message::Gpu(index, news) = &mut message {
+                    self.shorthand.restore(*index, news);
+                }
+                self.tracker.hear(message, SystemClock.now());
+            }
+            Heard::End => {
+                let problem = SurveyError::Crashed(child.stop(STEP)).to_string();
+                self.stop_probe();
+                self.tracker.crashed(problem, SystemClock.now());
+            }
+        }
+    }
+
+    fn review(&mut self) {
+        self.tracker.review(SystemClock.now());
+        self.stuck
+            .retain_mut(|child| child.stop(Duration::ZERO).is_none());
+        if self.released {
+            return self.report(if self.stuck.is_empty() {
+                RELEASED
+            } else {
+                RELEASING
+            });
+        }
+        let age = self.probe.as_ref().map(|(_, started)| started.elapsed());
+        let overdue = age.is_some_and(|age| age > START_PATIENCE);
+        if overdue && !self.tracker.is_attached() {
+            self.report(SurveyError::Silent);
+        }
+        if self.options.exit_when_denied && !self.was_admitted {
+            self.was_admitted = self.tracker.is_attached() && !self.host.is_locked_out();
+        }
+        if !self.tracker.is_troubled() {
+            self.stop_scout();
+            self.scouting.ease();
+        } else if self.was_admitted && self.host.is_locked_out() {
+            tracing::error!("shutting down: {LOCKED_OUT}");
+            self.was_admitted = false;
+            // A process may always signal itself.
+            let _ = kill_process(getpid(), Signal::TERM);
+        } else if self.scout.is_some() {
+            self.follow_scout();
+        } else if (overdue || self.tracker.is_attached())
+            && self.stuck.is_empty()
+            && self.scouting.is_due()
+        {
+            let request = self.request(true);
+            let child = spawn(&request, true).ok();
+            self.scout =
+                child.map(|child| (child, Instant::now() + SCOUT_PATIENCE, Look::new(request)));
+            self.scouting.defer();
+        }
+    }
+
+    fn start_probe(&mut self) {
+        if self.released || !self.restart.is_due() {
+            return;
+        }
+        if self.stuck.len() >= MOST_STUCK {
+            return self.report(STUCK);
+        }
+        match spawn(&self.request(false), self.refused) {
+            Ok(child) => self.probe = Some((child, Instant::now())),
+            Err(error) => self.report(error),
+        }
+        self.restart.defer();
+        self.scouting.due = self.scouting.due.max(Instant::now() + self.scouting.least);
+    }
+
+    fn follow_scout(&mut self) {
+        let Some((child, deadline, look)) = &mut self.scout else {
+            return;
+        };
+        let ended = loop {
+            // A moment lets a scout whose pipe was full go on.
+            match child.listen(Duration::from_millis(5)) {
+                Heard::Message(Message::Refused(problem)) => {
+                    break Some(SurveyError::Refused(problem));
+                }
+                Heard::Message(message) => look.hear(message),
+                Heard::End => break Some(SurveyError::Crashed(None)),
+                Heard::Silence if Instant::now() >= *deadline => break None,
+                Heard::Silence => {
+                    if look.is_complete() {
+                        // A GPU that has just come back gets two ticks to answer the probe too.
+                        let grace = self.options.interval.min(REVIEW_EVERY) * 2;
+                        *deadline = (*deadline).min(Instant::now() + grace);
+                    }
+                    return;
+                }
+            }
+        };
+        let Some(look) = self.stop_scout() else {
+            return;
+        };
+        let worthless = !self
+            .tracker
+            .inventory()
+            .iter()
+            .any(|gpu| self.tracker.is_up(&gpu.uuid));
+        let replace = match ended.map_or_else(|| look.finish(), Err) {
+            Ok(survey) => !self.tracker.is_attached() || self.gains(&survey),
+            // The next child will be refused too, and give the reason.
+            Err(SurveyError::Refused(_)) => worthless,
+            Err(_) => false,
+        };
+        if replace {
+            self.stop_probe();
+        }
+    }
+
+    /// Whether the scout read all the GPUs that the probe reads, and more.
+    fn gains(&self, survey: &Survey) -> bool {
+        let read = survey.gpus.iter().filter(|seen| seen.trouble.is_none());
+        let (kept, gained): (Vec<_>, Vec<_>) =
+            read.partition(|seen| self.tracker.is_up(&seen.gpu.uuid));
+        let ours = self
+            .tracker
+            .inventory()
+            .iter()
+            .filter(|gpu| self.tracker.is_up(&gpu.uuid));
+        let expected = survey
+            .unlisted
+            .iter()
+            .filter(|card| card.standing.is_expected());
+        kept.len() == ours.count()
+            && (!gained.is_empty() || expected.count() < self.tracker.missing())
+    }
+
+    fn request(&self, survey: bool) -> Request {
+        let known = self.tracker.inventory().iter().map(|gpu| gpu.uuid.clone());
+        Request {
+            options: self.options.clone(),
+            known: known.collect(),
+            survey,
+        }
+    }
+
+    fn stop_probe(&mut self) {
+        if let Some((child, started)) = self.probe.take() {
+            if started.elapsed() > START_PATIENCE {
+                self.restart.reset();
+            }
+            self.bury(child);
+            self.tracker.detach();
+        }
+    }
+
+    fn stop_scout(&mut self) -> Option<Look> {
+        let (child, _, look) = self.scout.take()?;
+        self.bury(child);
+        Some(look)
+    }
+
+    fn bury(&mut self, mut child: Child<Message>) {
+        if child.stop(STEP).is_none() {
+            self.stuck.push(child);
+        }
+    }
+
+    fn report(&mut self, problem: impl ToString) {
+        let problem = problem.to_string();
+        self.tracker.set_driver(DriverState::Down { problem });
+    }
+}
+
+impl Backoff {
+    fn new(least: Duration, most: Duration) -> Self {
+        Self {
+            least,
+            most,
+            wait: least,
+            due: Instant::now(),
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        Instant::now() >= self.due
+    }
+
+    fn defer(&mut self) {
+        self.due = Instant::now() + self.wait;
+        self.wait = (self.wait * 2).min(self.most);
+    }
+
+    fn reset(&mut self) {
+        *self = Self::new(self.least, self.most);
+    }
+
+    /// Starts over once all has been well for as long as the present wait.
+    fn ease(&mut self) {
+        if Instant::now() >= self.due + self.wait {
+            self.reset();
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Reads the history for requests, a few at a time and off the thread that answers scrapes.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::http::StatusCode;
+
+use super::metrics::Hook;
+use crate::history::{self, Reader};
+use crate::web::{HISTORY_IS_BUSY, Lane, Problem, limits};
+
+pub struct Queries {
+    data_dir: PathBuf,
+    before_query: Hook,
+    lane: Lane,
+    /// Apart from the queries, which may take long.
+    commits: Lane,
+    /// At most one for each query that the lane lets through.
+    idle_readers: Mutex<Vec<Reader>>,
+}
+
+impl Queries {
+    pub fn new(data_dir: PathBuf, before_query: Hook) -> Arc<Self> {
+        Arc::new(Self {
+            data_dir,
+            before_query,
+            lane: Lane::new(limits::QUERIES, HISTORY_IS_BUSY),
+            commits: Lane::new(1, HISTORY_IS_BUSY),
+            idle_readers: Mutex::default(),
+        })
+    }
+
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        query: impl FnOnce(&Reader) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let own = self.clone();
+        let work = move || {
+            (own.before_query)();
+            let idle = own.idle_readers().pop();
+            let reader = idle.map_or_else(|| Reader::open(&own.data_dir), Ok)?;
+            let answer = query(&reader);
+            own.idle_readers().push(reader);
+            answer
+        };
+        self.lane.run(work).await
+    }
+
+    /// Waits until all that was recorded is on the disk, unless the disk is slow or fails.
+    pub async fn commit(&self) {
+        let before_query = self.before_query.clone();
+        let commit = self.commits.run(move || {
+            before_query();
+            Ok(())
+        });
+        let _ = tokio::time::timeout(limits::COMMIT_TIME, commit).await;
+    }
+
+    fn idle_readers(&self) -> MutexGuard<'_, Vec<Reader>> {
+        let readers = self.idle_readers.lock();
+        readers.unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl From<history::Error> for Problem {
+    fn from(error: history::Error) -> Self {
+        match error {
+            history::Error::Query(text) => Self(StatusCode::BAD_REQUEST, text),
+            // The cause names the data directory, and with it perhaps a user.
+            _ => Self::internal(
+                "the history cannot be read; `gpuvitals average` on its host says why",
+            ),
+        }
+    }
+}

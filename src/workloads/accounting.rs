@@ -1,0 +1,322 @@
+//! Joins the probe's records with what the sources said last. It does no I/O and reads no clock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::attribution::Parties;
+use super::device::MigDevices;
+use super::meter::Meter;
+use super::processes::{Owner, Owners};
+use super::series::Series;
+use super::{Hold, Limits, Listing, Origin};
+use crate::model::catalogue::{readings, workloads};
+use crate::model::{
+    Frame, Gpu, Moment, Process, Record, Sample, Source, Timestamp, Usage, Uuid, Workload,
+    WorkloadKind,
+};
+
+/// What a source or the process list said is out of date after this long.
+const FRESH_FOR: Duration = Duration::from_secs(12);
+/// The holders of a source that fails are kept for this long, which sees out a restart of it.
+const KEPT_FOR: Duration = Duration::from_secs(60);
+/// A benchmark's process can be in the last list for this long after its claim.
+const AFTER_BENCHMARK: Duration = Duration::from_secs(3);
+
+pub struct Tracker {
+    limits: Limits,
+    /// The time without readings after which a GPU is accounted for without them.
+    patience: Duration,
+    sources: BTreeMap<Origin, Heard>,
+    owners: Owners,
+    unknown: Owner,
+    /// Some process has been traced to a job.
+    jobs_have_cgroups: bool,
+    gpus: Vec<State>,
+    first_review: Option<Moment>,
+    /// Whether each source was up, as last given out.
+    reviewed: Vec<(Origin, bool)>,
+}
+
+#[derive(Default)]
+struct Heard {
+    holds: Vec<Hold>,
+    listed: Moment,
+    /// When it was last read, and what was wrong then.
+    last: Option<(Moment, Option<String>)>,
+}
+
+impl Heard {
+    fn is_fresh(&self, now: Moment) -> bool {
+        matches!(self.last, Some((at, _)) if now.since(at) < FRESH_FOR)
+    }
+
+    fn is_up(&self, now: Moment) -> bool {
+        self.is_fresh(now) && matches!(self.last, Some((_, None)))
+    }
+}
+
+struct State {
+    gpu: Gpu,
+    mig: MigDevices,
+    processes: Option<(Moment, Vec<Process>)>,
+    /// Whether one of our benchmarks has claimed it, and when the last one's claim was seen to end.
+    is_claimed: bool,
+    released: Option<Moment>,
+    read: Option<Moment>,
+    meter: Meter,
+    attributed_joules: f64,
+    series: Series,
+    /// The last tick, until its series have been given out.
+    news: Option<Moment>,
+}
+
+impl Tracker {
+    /// `interval` is that of the readings, and `origins` are the sources that will be read.
+    pub fn new(limits: Limits, interval: Duration, origins: &[Origin]) -> Self {
+        Self {
+            limits,
+            patience: crate::model::patience(interval),
+            sources: (origins.iter().map(|&origin| (origin, Heard::default()))).collect(),
+            owners: Owners::new(),
+            unknown: Owner::unknown(),
+            jobs_have_cgroups: false,
+            gpus: Vec::new(),
+            first_review: None,
+            reviewed: Vec::new(),
+        }
+    }
+
+    /// Takes one read of a source, and says whether its problem has changed.
+    pub fn hear(&mut self, origin: Origin, listing: Listing, now: Moment) -> bool {
+        let heard = self.sources.entry(origin).or_default();
+        if let Some(mut holds) = listing.holds {
+            holds.sort_by(|a, b| a.workload.cmp(&b.workload));
+            // A workload that stays the same `Arc` is known again without reading its names.
+            if holds != heard.holds {
+                heard.holds = holds;
+            }
+            heard.listed = now;
+        }
+        let before = heard.last.replace((now, listing.problem.clone()));
+        before.and_then(|(_, problem)| problem) != listing.problem
+    }
+
+    /// The processes on all GPUs, to be looked up for [`Self::name`].
+    pub fn pids(&self) -> Vec<u32> {
+        let lists = self
+            .gpus
+            .iter()
+            .filter_map(|state| state.processes.as_ref());
+        lists
+            .flat_map(|(_, list)| list)
+            .map(|process| process.pid)
+            .collect()
+    }
+
+    /// `benchmarked` are the GPUs that one of our benchmarks has claimed.
+    pub fn name(&mut self, owners: Owners, benchmarked: &[Uuid], now: Moment) {
+        self.jobs_have_cgroups |=
+            (owners.values()).any(|owner| owner.workload.kind == WorkloadKind::Job);
+        self.owners = owners;
+        for state in &mut self.gpus {
+            if state.is_claimed {
+                state.released = Some(now);
+            }
+            state.is_claimed = benchmarked.contains(&state.gpu.uuid);
+        }
+    }
+
+    /// Whether the record lists a process that has yet to be looked up.
+    pub fn has_strangers(&self, record: &Record) -> bool {
+        let Record::Occupancy { occupancy, .. } = record else {
+            return false;
+        };
+        let mut processes = occupancy.processes.iter().flatten();
+        processes.any(|process| !self.owners.contains_key(&process.pid))
+    }
+
+    /// Whether a source was lately read in full.
+    pub fn is_up(&self, origin: Origin, now: Moment) -> bool {
+        (self.sources.get(&origin)).is_some_and(|heard| heard.is_up(now))
+    }
+
+    /// The GPUs that are held; `None` while that cannot be known.
+    pub fn held(&self, now: Moment) -> Option<Vec<Uuid>> {
+        let mut sources = self.sources.iter();
+        let known = sources.all(|(&origin, heard)| origin == Origin::Proc || heard.is_up(now));
+        let held =
+            (self.gpus.iter()).filter(|state| holds(&self.sources, state, now).next().is_some());
+        known.then(|| held.map(|state| state.gpu.uuid.clone()).collect())
+    }
+
+    /// Follows the probe. A GPU's readings give its workloads' usage.
+    pub fn observe(&mut self, record: &Record) -> Option<Record> {
+        let position = |gpu: &Uuid| self.gpus.iter().position(|state| state.gpu.uuid == *gpu);
+        match record {
+            Record::Inventory(gpus) => self.take_stock(gpus),
+            Record::Occupancy { gpu, at, occupancy } => {
+                if let Some(position) = position(gpu) {
+                    let list = occupancy.processes.clone();
+                    self.gpus[position].processes = list.map(|list| (*at, list));
+                }
+            }
+            Record::Frame(frame) if frame.source == Source::Readings => {
+                if let Some(position) = frame.gpu.as_ref().and_then(position) {
+                    let state = &mut self.gpus[position];
+                    state.read = Some(frame.at);
+                    state.mig = mig_devices(frame);
+                    return self.account(position, frame);
+                }
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// The series of the GPUs that have had a tick since the last call. Making their labels costs
+    /// more than the accounting, so it waits for a scrape.
+    pub fn news(&mut self) -> Vec<Record> {
+        let frames = self.gpus.iter_mut().filter_map(|state| {
+            let at = state.news.take()?;
+            Some(frame(
+                Some(state.gpu.uuid.clone()),
+                at,
+                state.series.samples(),
+            ))
+        });
+        frames.map(Record::Frame).collect()
+    }
+
+    /// Gives the state of the sources if it has changed, and follows the holders of GPUs that give
+    /// no readings. Call it about once a second.
+    pub fn review(&mut self, now: Moment) -> Vec<Record> {
+        let is_early = now.since(*self.first_review.get_or_insert(now)) < FRESH_FOR;
+        let tried = (self.sources.iter()).filter(|(_, heard)| heard.last.is_some() || !is_early);
+        let up = tried.map(|(&origin, heard)| (origin, heard.is_up(now)));
+        let mut records = Vec::new();
+        if up.clone().ne(self.reviewed.iter().copied()) {
+            self.reviewed = up.collect();
+            let samples = self.reviewed.iter().map(|&(origin, is_up)| {
+                let labels = vec![origin.label().into()];
+                Sample::labelled(&workloads::SOURCE_UP, labels, is_up.into())
+            });
+            records.push(Record::Frame(frame(None, now, samples.collect())));
+        }
+        for position in 0..self.gpus.len() {
+            if now.since(*self.gpus[position].read.get_or_insert(now)) >= self.patience {
+                records.extend(self.account(position, &frame(None, now, Vec::new())));
+            }
+        }
+        records
+    }
+
+    fn take_stock(&mut self, gpus: &[Gpu]) {
+        self.gpus
+            .retain(|state| gpus.iter().any(|gpu| gpu.uuid == state.gpu.uuid));
+        for gpu in gpus {
+            match self.gpus.iter_mut().find(|old| old.gpu.uuid == gpu.uuid) {
+                Some(old) => old.gpu = gpu.clone(),
+                None => self.gpus.push(State {
+                    gpu: gpu.clone(),
+                    mig: Vec::new(),
+                    processes: None,
+                    is_claimed: false,
+                    released: None,
+                    read: None,
+                    meter: Meter::default(),
+                    attributed_joules: 0.0,
+                    series: Series::default(),
+                    news: None,
+                }),
+            }
+        }
+    }
+
+    fn account(&mut self, position: usize, readings: &Frame) -> Option<Record> {
+        let now = readings.at;
+        let holds = holds(&self.sources, &self.gpus[position], now);
+        let mut holds: Vec<_> = holds.map(|(holder, part)| (holder.clone(), part)).collect();
+        holds.sort();
+        holds.dedup();
+        let state = &mut self.gpus[position];
+        let mut tick = state.meter.tick(readings, self.patience * 2);
+        let proc = self.sources.get(&Origin::Proc);
+        let [is_prompt, is_hosts] =
+            [Heard::is_fresh, Heard::is_up].map(|is| proc.is_some_and(|proc| is(proc, now)));
+
+        let list = (state.processes.as_ref()).filter(|(at, _)| now.since(*at) < FRESH_FOR);
+        let listed = list.map_or(&[][..], |(_, list)| list);
+        // A new process waits for its lookup, unless lookups are stuck.
+        let mut named: Vec<(&Process, &Owner)> = (listed.iter())
+            .filter_map(|process| {
+                let owner = self.owners.get(&process.pid).map(|owner| &**owner);
+                Some((process, owner.or((!is_prompt).then_some(&self.unknown))?))
+            })
+            .collect();
+        // In a container, NVML may leave out the processes of others.
+        let is_whole =
+            list.is_some() && named.len() == listed.len() && (is_hosts || !listed.is_empty());
+        let is_recent = |at| now.since(at) < AFTER_BENCHMARK;
+        if state.is_claimed || state.released.is_some_and(is_recent) {
+            let count = named.len();
+            named.retain(|(_, owner)| {
+                !(owner.is_benchmark || count == 1 && owner.workload.kind == WorkloadKind::Unknown)
+            });
+            if named.len() < count {
+                tick.joules = None;
+                tick.parts
+                    .iter_mut()
+                    .for_each(|part| part.utilization = None);
+            }
+        }
+
+        let mut parties = Parties::gather(&holds, named.into_iter(), self.jobs_have_cgroups);
+        parties.in_doubt |= !is_whole;
+        state.attributed_joules += parties.split(&tick);
+        let gpu = &state.gpu.uuid;
+        let usages = parties.by_workload.iter().map(|(workload, party)| Usage {
+            workload: Arc::clone(workload),
+            gpu: gpu.clone(),
+            start: Timestamp(now.wall.0 - (tick.seconds * 1e3).round() as i64),
+            end: now.wall,
+            amounts: party.amounts,
+        });
+        let usages: Vec<Usage> = usages.collect();
+        let utilization = readings.value(&readings::UTILIZATION);
+        state.series.advance(parties, utilization, self.limits);
+        let measured = state.meter.joules.filter(|_| !readings.samples.is_empty());
+        state.series.unattributed_joules = measured.map(|all| all - state.attributed_joules);
+        state.news = Some(now);
+        (!usages.is_empty()).then_some(Record::Usage(usages))
+    }
+}
+
+/// The holders of a GPU, each with its MIG instance.
+fn holds<'a>(
+    sources: &'a BTreeMap<Origin, Heard>,
+    state: &'a State,
+    now: Moment,
+) -> impl Iterator<Item = (&'a Arc<Workload>, Option<u32>)> {
+    let kept = (sources.values()).filter(move |heard| now.since(heard.listed) < KEPT_FOR);
+    kept.flat_map(|heard| &heard.holds)
+        .filter_map(|hold| Some((&hold.workload, hold.device.locate(&state.gpu, &state.mig)?)))
+}
+
+fn mig_devices(frame: &Frame) -> MigDevices {
+    let devices = frame
+        .samples
+        .iter()
+        .filter(|sample| sample.metric == &readings::MIG_INFO);
+    let device = |info: &Sample| Some((info.labels[2].to_string(), info.labels[0].parse().ok()?));
+    devices.filter_map(device).collect()
+}
+
+fn frame(gpu: Option<Uuid>, at: Moment, samples: Vec<Sample>) -> Frame {
+    Frame {
+        source: Source::Workloads,
+        gpu,
+        at,
+        samples,
+    }
+}
