@@ -21,7 +21,7 @@ use gpuvitals::model::catalogue::readings::{ENERGY, UTILIZATION};
 use gpuvitals::model::{Clock, Frame, Occupancy, Process, Record, Sample, Source, SystemClock};
 use gpuvitals::monitor::LoadMonitor;
 use gpuvitals::probe::demo::gpus;
-use gpuvitals::workloads::{Limits, Origin, Processes, Tracker};
+use gpuvitals::workloads::{Accounting, Limits, Origin, Processes};
 use kubelet::{Kubelet, pod};
 use support::daemon::Daemon;
 use support::eventually;
@@ -117,7 +117,7 @@ fn short_jobs() {
         series: 64,
         by_process: true,
     };
-    let mut tracker = Tracker::new(limits, interval, &[Origin::Proc]);
+    let mut accounting = Accounting::new(limits, interval, &[Origin::Proc]);
     let mut processes = Processes::new(proc.clone(), dir.path().join("logs"));
     let mut monitor = LoadMonitor::new(interval);
     let mut exposition = Exposition::new(vec![Names::Native], String::new());
@@ -128,7 +128,7 @@ fn short_jobs() {
         Arc::new(drop),
     )
     .unwrap();
-    tracker.observe(&Record::Inventory(gpus.clone()));
+    accounting.observe(&Record::Inventory(gpus.clone()));
     monitor.observe(Record::Inventory(gpus.clone()));
     for job in 0..JOBS {
         let (gpu, pid) = (&gpus[job as usize % 8].uuid, 1000 + job % 4096);
@@ -137,7 +137,7 @@ fn short_jobs() {
         }
         let cgroup = format!("0::/slurmstepd.scope/job_{job}/step_0\n");
         write(&proc.join(format!("{pid}/cgroup")), &cgroup);
-        tracker.observe(&Record::Occupancy {
+        accounting.observe(&Record::Occupancy {
             gpu: gpu.clone(),
             at: now,
             occupancy: Occupancy {
@@ -148,8 +148,12 @@ fn short_jobs() {
                 ..Occupancy::default()
             },
         });
-        tracker.hear(Origin::Proc, processes.listing(), now);
-        tracker.name(processes.owners(&tracker.pids(), now.monotonic), &[], now);
+        accounting.handle(Origin::Proc, processes.listing(), now);
+        accounting.name(
+            processes.owners(&accounting.pids(), now.monotonic),
+            &[],
+            now,
+        );
         let readings = Record::Frame(Frame {
             source: Source::Readings,
             gpu: Some(gpu.clone()),
@@ -159,12 +163,12 @@ fn short_jobs() {
                 Sample::new(&ENERGY, job.into()),
             ],
         });
-        history.record(&tracker.observe(&readings).unwrap());
+        history.record(&accounting.observe(&readings).unwrap());
         // A commit and a scrape every 15 ticks.
         if job % 120 == 0 {
             history.flush().unwrap();
-            tracker
-                .news()
+            accounting
+                .take_changes()
                 .into_iter()
                 .for_each(|frame| monitor.observe(frame));
             exposition.render(&monitor, now).unwrap();

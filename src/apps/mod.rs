@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use fields::{AllocatorField, CopyField, DistributedField, Field, GpuField, Group};
 pub use push::{Instruction, Push, as_name};
-use registry::Ledger;
+use registry::Registry;
 pub use summary::Summary;
 pub use token::read_token;
 pub use values::{Amount, Values};
@@ -66,32 +66,32 @@ pub enum Outcome {
 }
 
 /// Where ranks are kept when they are not in memory. Both calls may wait for the disk.
-pub trait Archive: Send {
-    fn recall(&mut self, push: &Push) -> Option<AppRun>;
-    /// Returns once [`Self::recall`] finds these ranks.
+pub trait RunStore: Send {
+    fn load(&mut self, push: &Push) -> Option<AppRun>;
+    /// Returns once [`Self::load`] finds these ranks.
     fn keep(&mut self, ranks: Vec<AppRun>);
 }
 
 /// The daemon's account of all pushes, for any thread to use.
 pub struct Apps {
-    ledger: Mutex<Ledger>,
+    registry: Mutex<Registry>,
     /// Held while a rank enters memory, so that no rank is sought while it is on its way out.
-    archive: Mutex<Box<dyn Archive>>,
+    archive: Mutex<Box<dyn RunStore>>,
     clock: Arc<dyn Clock>,
 }
 
 impl Apps {
     /// `recent` holds the stored ranks that may still be running. Counters start at 0, as after
     /// any restart, and those ranks add only what is new.
-    pub fn new(recent: Vec<AppRun>, archive: Box<dyn Archive>, clock: Arc<dyn Clock>) -> Self {
-        let mut ledger = Ledger::default();
+    pub fn new(recent: Vec<AppRun>, archive: Box<dyn RunStore>, clock: Arc<dyn Clock>) -> Self {
+        let mut registry = Registry::default();
         for stored in recent {
             // What finds no room now is recalled with its next push.
-            let _ = ledger.restore(stored, clock.now());
+            let _ = registry.restore(stored, clock.now());
         }
-        ledger.take_evicted();
+        registry.take_evicted();
         Self {
-            ledger: Mutex::new(ledger),
+            registry: Mutex::new(registry),
             archive: Mutex::new(archive),
             clock,
         }
@@ -102,9 +102,9 @@ impl Apps {
         if let Err(refusal) = push.check() {
             return Some(Err(refusal));
         }
-        let mut ledger = self.ledger();
-        ledger.rank(push)?;
-        (ledger.has_room(push)).then(|| ledger.accept(push, self.clock.now()))
+        let mut registry = self.registry();
+        registry.rank(push)?;
+        (registry.has_room(push)).then(|| registry.accept(push, self.clock.now()))
     }
 
     /// Takes any push, and may wait for the disk.
@@ -113,12 +113,12 @@ impl Apps {
             return outcome;
         }
         let mut archive = self.archive.lock().unwrap_or_else(PoisonError::into_inner);
-        let stored = archive.recall(push);
+        let stored = archive.load(push);
         let (outcome, evicted) = {
-            let (mut ledger, now) = (self.ledger(), self.clock.now());
-            let restored = stored.map_or(Ok(()), |stored| ledger.restore(stored, now));
-            let outcome = restored.and_then(|()| ledger.accept(push, now));
-            (outcome, ledger.take_evicted())
+            let (mut registry, now) = (self.registry(), self.clock.now());
+            let restored = stored.map_or(Ok(()), |stored| registry.restore(stored, now));
+            let outcome = restored.and_then(|()| registry.accept(push, now));
+            (outcome, registry.take_evicted())
         };
         if !evicted.is_empty() {
             archive.keep(evicted);
@@ -129,15 +129,15 @@ impl Apps {
     /// Ends silent ranks, and gives the records that are due: changed runs, and a frame while
     /// anything runs or changes. Call it about once a second.
     pub fn tick(&self) -> Vec<Record> {
-        self.ledger().tick(self.clock.now())
+        self.registry().tick(self.clock.now())
     }
 
     /// For a scrape between ticks: the present frame and the changed runs, if there is anything new.
-    pub fn news(&self) -> Option<(Frame, Vec<AppRun>)> {
-        self.ledger().news(self.clock.now())
+    pub fn take_changes(&self) -> Option<(Frame, Vec<AppRun>)> {
+        self.registry().take_changes(self.clock.now())
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -11,19 +11,19 @@ use super::{Outcome, Refusal, limits};
 use crate::model::{AppRun, Frame, Kind, Moment, Record, Sample, Source, Storage, Timestamp};
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct Registry {
     apps: BTreeMap<String, App>,
     ranks: usize,
     runs_begun: u64,
     /// Ranks that have just made room, and are yet to be archived.
     evicted: Vec<AppRun>,
     changed_since_tick: bool,
-    changed_since_news: bool,
+    changed_since_snapshot: bool,
     /// The samples of the last tick's frame.
     stored: Vec<Sample>,
 }
 
-impl Ledger {
+impl Registry {
     pub fn rank(&self, push: &Push) -> Option<&Rank> {
         let run = self.apps.get(&push.app)?.runs.get(&push.run)?;
         run.ranks.get(&push.rank)
@@ -190,14 +190,14 @@ impl Ledger {
             let frame = self.frame(now);
             records.extend(opening(&self.stored, &frame).map(Record::Frame));
             self.stored.clone_from(&frame.samples);
-            self.changed_since_news = false;
+            self.changed_since_snapshot = false;
             records.push(Record::Frame(frame));
         }
         records
     }
 
-    pub fn news(&mut self, now: Moment) -> Option<(Frame, Vec<AppRun>)> {
-        take(&mut self.changed_since_news).then(|| (self.frame(now), self.take_unsaved()))
+    pub fn take_changes(&mut self, now: Moment) -> Option<(Frame, Vec<AppRun>)> {
+        take(&mut self.changed_since_snapshot).then(|| (self.frame(now), self.take_unsaved()))
     }
 
     /// Drops what has been silent for too long, and says whether there was any.
@@ -213,7 +213,7 @@ impl Ledger {
     }
 
     fn note_change(&mut self) {
-        (self.changed_since_tick, self.changed_since_news) = (true, true);
+        (self.changed_since_tick, self.changed_since_snapshot) = (true, true);
     }
 
     fn take_unsaved(&mut self) -> Vec<AppRun> {

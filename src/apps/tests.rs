@@ -11,8 +11,8 @@ use crate::model::{ManualClock, Metric};
 
 type Stored = Arc<Mutex<HashMap<(String, u32), AppRun>>>;
 
-impl Archive for Stored {
-    fn recall(&mut self, push: &Push) -> Option<AppRun> {
+impl RunStore for Stored {
+    fn load(&mut self, push: &Push) -> Option<AppRun> {
         let stored = self.lock().unwrap();
         stored.get(&(push.run.clone(), push.rank)).cloned()
     }

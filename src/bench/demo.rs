@@ -1,7 +1,7 @@
 //! The demo's benchmark results. No value here was measured; the verdicts are the real rules'.
 
 use super::Benchmark::{self, *};
-use super::{Ledger, verdict};
+use super::{Baselines, verdict};
 use crate::model::{BenchResult, Gpu, Timestamp};
 
 /// Its arithmetic is a third slower than that of the others.
@@ -31,7 +31,7 @@ fn model(benchmark: Benchmark) -> (f64, Option<f64>, &'static str) {
 }
 
 pub fn results(gpus: &[Gpu], healthy: bool, now: Timestamp) -> Vec<BenchResult> {
-    let mut ledger = Ledger::default();
+    let mut baselines = Baselines::default();
     let mut results = Vec::new();
     // The slow one comes last, when it has siblings to be compared with.
     let (slow, sound): (Vec<&Gpu>, Vec<&Gpu>) = gpus.iter().partition(|gpu| gpu.index == SLOW_GPU);
@@ -53,9 +53,9 @@ pub fn results(gpus: &[Gpu], healthy: bool, now: Timestamp) -> Vec<BenchResult> 
                 tuning_gain: peak.map(|_| 1.2),
                 ..benchmark.result_on(gpu, Some(value * share))
             };
-            let references = ledger.references(benchmark, &result);
+            let references = baselines.references(benchmark, &result);
             let judged = verdict::judge(benchmark, Some(&result), result.clone(), references);
-            ledger.add(judged.clone());
+            baselines.add(judged.clone());
             results.push(judged);
         }
     }

@@ -14,12 +14,12 @@ mod verdict;
 mod worker;
 
 pub use protocol::{Message, Skip, Stop};
-pub use runner::active_run::Onlooker;
-pub use runner::{Examination, Examiner, Settings, choose_peer};
+pub use runner::active_run::RunObserver;
+pub use runner::{RunOutcome, Runner, Settings, choose_peer};
 pub use schedule::per_gpu::Timing;
-pub use schedule::{Appointment, Scheduler};
+pub use schedule::{PlannedRun, Scheduler};
 pub use suite::Benchmark;
-pub use verdict::baselines::Ledger;
+pub use verdict::baselines::Baselines;
 pub use worker::run_child;
 
 pub use crate::reservations::{GpuPool, PoolError, Reservation};

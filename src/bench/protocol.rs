@@ -14,7 +14,7 @@ pub struct Request {
     pub gpus: Vec<Uuid>,
     pub work: Work,
     /// Give way to any other process on the GPUs.
-    pub watch: bool,
+    pub gives_way: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

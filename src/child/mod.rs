@@ -34,7 +34,7 @@ pub struct Child<M> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Heard<M> {
+pub enum Received<M> {
     Message(M),
     /// Nothing came in time.
     Silence,
@@ -65,21 +65,21 @@ impl<M: DeserializeOwned> Child<M> {
         Ok(child)
     }
 
-    pub fn listen(&mut self, patience: Duration) -> Heard<M> {
+    pub fn listen(&mut self, timeout: Duration) -> Received<M> {
         let start = Instant::now();
         while let Err(error) = self.pipe.read_until(b'\n', &mut self.line) {
             if error.kind() != io::ErrorKind::WouldBlock {
-                return Heard::End;
+                return Received::End;
             }
-            let left = patience.saturating_sub(start.elapsed()).try_into().ok();
+            let left = timeout.saturating_sub(start.elapsed()).try_into().ok();
             let mut pipe = [PollFd::new(self.pipe.get_ref(), PollFlags::IN)];
             if poll(&mut pipe, left.as_ref()) == Ok(0) {
-                return Heard::Silence;
+                return Received::Silence;
             }
         }
         let message = serde_json::from_slice(&self.line);
         self.line.clear();
-        message.map_or(Heard::End, Heard::Message)
+        message.map_or(Received::End, Received::Message)
     }
 }
 
@@ -90,13 +90,13 @@ impl<M> Child<M> {
 
     /// Kills the child and waits for it. `None` means that it is still there, stuck in the driver:
     /// call again later, and start no other in its place.
-    pub fn stop(&mut self, patience: Duration) -> Option<ExitStatus> {
+    pub fn stop(&mut self, timeout: Duration) -> Option<ExitStatus> {
         // An error means that it is gone already.
         let _ = self.process.kill();
         let start = Instant::now();
         loop {
             match self.process.try_wait() {
-                Ok(None) if start.elapsed() < patience => thread::sleep(Duration::from_millis(2)),
+                Ok(None) if start.elapsed() < timeout => thread::sleep(Duration::from_millis(2)),
                 status => return status.ok().flatten(),
             }
         }
@@ -172,21 +172,21 @@ mod tests {
     #[test]
     fn messages_arrive_before_the_end_and_the_status() {
         let mut child = shell("read request; echo $request; exit 3");
-        assert_eq!(child.listen(AMPLE), Heard::Message(7));
-        assert_eq!(child.listen(AMPLE), Heard::End);
+        assert_eq!(child.listen(AMPLE), Received::Message(7));
+        assert_eq!(child.listen(AMPLE), Received::End);
         assert_eq!(child.stop(AMPLE).unwrap().code(), Some(3));
     }
 
     #[test]
     fn a_silent_child_can_be_killed() {
         let mut child = shell("exec sleep 60");
-        assert_eq!(child.listen(Duration::from_millis(20)), Heard::Silence);
+        assert_eq!(child.listen(Duration::from_millis(20)), Received::Silence);
         assert_eq!(child.stop(AMPLE).unwrap().signal(), Some(9));
     }
 
     #[test]
     fn nonsense_ends_the_conversation() {
         let mut child = shell("echo nonsense; echo 1; exec sleep 60");
-        assert_eq!(child.listen(AMPLE), Heard::End);
+        assert_eq!(child.listen(AMPLE), Received::End);
     }
 }

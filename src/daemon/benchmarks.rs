@@ -11,7 +11,7 @@ use super::workloads::Workloads;
 use crate::apps::{Apps, Push};
 use crate::bench;
 use crate::bench::{
-    Appointment, Examination, Examiner, Onlooker, Scheduler, Settings, Skip, Stop, Timing,
+    PlannedRun, RunObserver, RunOutcome, Runner, Scheduler, Settings, Skip, Stop, Timing,
 };
 use crate::history::Reader;
 use crate::model::{BenchResult, Clock, Gpu, Record, Sink, Verdict};
@@ -118,34 +118,34 @@ impl Shared {
     }
 
     fn schedule(&self, options: &Options) {
-        let examiner = Mutex::new(Examiner::new(
+        let runner = Mutex::new(Runner::new(
             options.settings.clone(),
             options.claims.clone(),
         ));
         let (mut stored, data_dir) = (Stored::default(), &options.settings.data_dir);
-        let earlier = stored.news(data_dir);
+        let earlier = stored.take_changes(data_dir);
         self.scheduler().resume(earlier, self.clock.now());
         thread::scope(|scope| {
             while !self.shutdown.load(Relaxed) {
                 // `gpuvitals bench` stores results too.
-                let results = stored.news(data_dir);
+                let results = stored.take_changes(data_dir);
                 self.scheduler().learn(results);
                 // A stuck run keeps its claim until it is reaped, and that keeps others from starting.
-                if let Ok(mut idle) = examiner.try_lock() {
+                if let Ok(mut idle) = runner.try_lock() {
                     idle.is_stuck();
                 }
                 // These may be a moment old. An examination reads the claims afresh.
                 let (claims, held) = (self.workloads.claims(), self.workloads.held());
                 let now = self.clock.now().monotonic;
-                let appointment = self
+                let planned = self
                     .scheduler()
                     .next(now, claims.as_deref(), held.as_deref());
-                if let Some(appointment) = appointment {
-                    let (examiner, waiting) = (&examiner, thread::current());
+                if let Some(planned) = planned {
+                    let (runner, waiting) = (&runner, thread::current());
                     scope.spawn(move || {
-                        self.examine(
-                            &mut examiner.lock().unwrap_or_else(PoisonError::into_inner),
-                            &appointment,
+                        self.run_on(
+                            &mut runner.lock().unwrap_or_else(PoisonError::into_inner),
+                            &planned,
                         );
                         waiting.unpark();
                     });
@@ -155,15 +155,14 @@ impl Shared {
         });
     }
 
-    fn examine(&self, examiner: &mut Examiner, appointment: &Appointment) {
-        let Appointment { gpu, peer } = appointment;
-        let ledger = self.scheduler().ledger().clone();
-        let examination =
-            examiner.examine(&ledger, gpu, peer.as_ref(), &mut Guard(self, appointment));
-        self.store(&examination.results);
-        self.account(gpu, &examination);
+    fn run_on(&self, runner: &mut Runner, planned: &PlannedRun) {
+        let PlannedRun { gpu, peer } = planned;
+        let baselines = self.scheduler().baselines().clone();
+        let outcome = runner.run_on(&baselines, gpu, peer.as_ref(), &mut Guard(self, planned));
+        self.store(&outcome.results);
+        self.account(gpu, &outcome);
         let (index, mut passed) = (gpu.index, 0);
-        for result in &examination.results {
+        for result in &outcome.results {
             match result.verdict {
                 Verdict::Healthy => passed += 1,
                 verdict => tracing::warn!(
@@ -174,10 +173,10 @@ impl Shared {
                 ),
             }
         }
-        match &examination.stop {
+        match &outcome.stop {
             None => tracing::info!(
                 "GPU {index} passed {passed} of {} benchmarks",
-                examination.results.len()
+                outcome.results.len()
             ),
             Some(Stop::Skipped(skip)) => tracing::info!(
                 reason = skip.label(),
@@ -185,8 +184,7 @@ impl Shared {
             ),
             Some(failure) => tracing::warn!("the benchmarks of GPU {index} failed: {failure}"),
         }
-        self.scheduler()
-            .finish(self.clock.now().monotonic, examination);
+        self.scheduler().finish(self.clock.now().monotonic, outcome);
     }
 
     fn store(&self, results: &[BenchResult]) {
@@ -196,8 +194,8 @@ impl Shared {
     }
 
     /// Counts an examination's own use of the GPU like any application's.
-    fn account(&self, gpu: &Gpu, examination: &Examination) {
-        if examination.statistics.is_empty() {
+    fn account(&self, gpu: &Gpu, outcome: &RunOutcome) {
+        if outcome.statistics.is_empty() {
             return;
         }
         let push = serde_json::json!({
@@ -206,7 +204,7 @@ impl Shared {
             "sequence": 0,
             "gpu": gpu.uuid,
             "final": true,
-            "gpu_statistics": examination.statistics,
+            "gpu_statistics": outcome.statistics,
         });
         if let Err(refusal) =
             Push::from_json(push.to_string().as_bytes()).and_then(|push| self.apps.accept(&push))
@@ -217,17 +215,17 @@ impl Shared {
 }
 
 /// Ends a run when the daemon stops, or a pod or a job is given one of its GPUs.
-struct Guard<'a>(&'a Shared, &'a Appointment);
+struct Guard<'a>(&'a Shared, &'a PlannedRun);
 
-impl Onlooker for Guard<'_> {
-    fn objection(&self) -> Option<Skip> {
-        let Self(shared, appointment) = self;
+impl RunObserver for Guard<'_> {
+    fn abort_reason(&self) -> Option<Skip> {
+        let Self(shared, planned) = self;
         match shared.workloads.held() {
             _ if shared.shutdown.load(Relaxed) => Some(Skip::Shutdown),
             None => Some(Skip::HoldersUnknown),
             Some(held) => held
                 .iter()
-                .any(|gpu| appointment.uses(gpu))
+                .any(|gpu| planned.uses(gpu))
                 .then_some(Skip::Held),
         }
     }
@@ -242,7 +240,7 @@ struct Stored {
 
 impl Stored {
     /// The history reports its own failures; the results are read once it has recovered.
-    fn news(&mut self, data_dir: &Path) -> Vec<BenchResult> {
+    fn take_changes(&mut self, data_dir: &Path) -> Vec<BenchResult> {
         let reader = self.reader.take().or_else(|| Reader::open(data_dir).ok());
         let Some(Ok((results, after))) = reader
             .as_ref()

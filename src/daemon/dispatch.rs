@@ -14,7 +14,7 @@ pub struct Dispatcher {
     pub monitor: SharedMonitor,
     pub history: Writer,
     /// Something was recorded since the last query.
-    news_for_queries: AtomicBool,
+    is_dirty: AtomicBool,
     runs_recorded: AtomicU64,
     runs_saved: AtomicU64,
     flushing: Mutex<()>,
@@ -32,7 +32,7 @@ impl Dispatcher {
         Ok(Arc::new(Self {
             history: Writer::open(data_dir, retention, clock, status)?,
             monitor,
-            news_for_queries: AtomicBool::new(false),
+            is_dirty: AtomicBool::new(false),
             runs_recorded: AtomicU64::new(0),
             runs_saved: AtomicU64::new(0),
             flushing: Mutex::default(),
@@ -51,7 +51,7 @@ impl Dispatcher {
             _ => {}
         }
         self.history.record(&record);
-        self.news_for_queries.store(true, SeqCst);
+        self.is_dirty.store(true, SeqCst);
         if let Record::Run(run) = &record {
             self.runs_recorded.fetch_add(1, SeqCst);
             // `gpuvitals report` often follows the end of a run.
@@ -64,7 +64,7 @@ impl Dispatcher {
 
     /// Lets a scrape see the pushes since the last tick.
     pub fn before_scrape(&self, apps: &Apps) {
-        if let Some((frame, runs)) = apps.news() {
+        if let Some((frame, runs)) = apps.take_changes() {
             for run in runs {
                 self.dispatch(Record::Run(run));
             }
@@ -80,7 +80,7 @@ impl Dispatcher {
     pub fn before_query(&self) {
         let _turn = self.flushing.lock().unwrap_or_else(PoisonError::into_inner);
         let runs = self.runs_recorded.load(SeqCst);
-        if self.news_for_queries.swap(false, SeqCst) {
+        if self.is_dirty.swap(false, SeqCst) {
             // The history reports its own failures, and what it has stored can still be read.
             let _ = self.history.flush();
         }

@@ -139,7 +139,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
                     demo::push(&apps, clock.now().since(started));
                 }
                 tick_apps();
-                workloads.review();
+                workloads.tick();
             }
         }
     }

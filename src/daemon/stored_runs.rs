@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::dispatch::Dispatcher;
-use crate::apps::{Apps, Archive, Push, limits};
+use crate::apps::{Apps, Push, RunStore, limits};
 use crate::history::{self, Reader};
 use crate::model::{AppRun, Clock, Record, Timestamp};
 
@@ -44,8 +44,8 @@ impl StoredRuns {
     }
 }
 
-impl Archive for StoredRuns {
-    fn recall(&mut self, push: &Push) -> Option<AppRun> {
+impl RunStore for StoredRuns {
+    fn load(&mut self, push: &Push) -> Option<AppRun> {
         self.read(|reader| reader.run(&push.app, &push.run, push.rank))
     }
 

@@ -10,7 +10,9 @@ use crate::model::{Clock, Sink, Uuid, Workload, WorkloadKind};
 use crate::probe;
 use crate::reservations::{Claim, Claims, Holder};
 use crate::workloads::sources::{job_mapping, kubelet};
-use crate::workloads::{Device, Hold, Limits, Listing, Origin, Processes, Sources, Tracker, demo};
+use crate::workloads::{
+    Accounting, Allocation, Device, Limits, Listing, Origin, Processes, Sources, demo,
+};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -30,7 +32,7 @@ pub struct Workloads {
 }
 
 struct Shared {
-    tracker: Mutex<Tracker>,
+    accounting: Mutex<Accounting>,
     /// As last read.
     claims: Mutex<Arc<[Claim]>>,
     follower: OnceLock<Thread>,
@@ -52,7 +54,7 @@ impl Workloads {
         origins.extend(socket.as_ref().map(|_| Origin::Kubelet));
         origins.extend(dir.as_ref().map(|_| Origin::JobMapping));
         let shared = Arc::new(Shared {
-            tracker: Mutex::new(Tracker::new(options.limits, options.interval, &origins)),
+            accounting: Mutex::new(Accounting::new(options.limits, options.interval, &origins)),
             claims: Mutex::default(),
             follower: OnceLock::new(),
             sink,
@@ -60,12 +62,12 @@ impl Workloads {
         });
         if let Some(socket) = socket {
             shared.repeat("kubelet", pause * 2, move |shared| {
-                shared.hear(Origin::Kubelet, kubelet::read(&socket));
+                shared.handle(Origin::Kubelet, kubelet::read(&socket));
             })?;
         }
         if let Some(dir) = dir {
             shared.repeat("job-mapping", pause, move |shared| {
-                shared.hear(Origin::JobMapping, job_mapping::read(&dir));
+                shared.handle(Origin::JobMapping, job_mapping::read(&dir));
             })?;
         }
         let mut processes = Processes::new(probe::proc_dir(), options.sources.container_log_dir);
@@ -76,24 +78,24 @@ impl Workloads {
         // A new process and a change to the claims each wake this thread, so it may sleep for long.
         let pause = if options.demo { pause } else { pause * 5 };
         let lookups = shared.repeat("workloads", pause, move |shared| {
-            let (pids, now) = (shared.tracker().pids(), shared.clock.now());
+            let (pids, now) = (shared.accounting().pids(), shared.clock.now());
             let owners = if options.demo {
-                shared.hear(Origin::Kubelet, Listing::whole(demo::holds(now.wall)));
-                shared.hear(Origin::Proc, Listing::default());
+                shared.handle(Origin::Kubelet, Listing::whole(demo::holds(now.wall)));
+                shared.handle(Origin::Proc, Listing::default());
                 demo::owners(now.wall)
             } else {
-                shared.hear(Origin::Proc, processes.listing());
+                shared.handle(Origin::Proc, processes.listing());
                 processes.owners(&pids, now.monotonic)
             };
             // A benchmark has its claim before its process, so the claims are read last.
             let (jobs, claims) = reservations(&options.claims);
             let benchmarks = claims.iter().filter(|claim| claim.is_benchmark());
             let benchmarked = Vec::from_iter(benchmarks.flat_map(|claim| claim.gpus.clone()));
-            shared.tracker().name(owners, &benchmarked, now);
-            let is_news = **shared.claims() != claims;
+            shared.accounting().name(owners, &benchmarked, now);
+            let has_changed = **shared.claims() != claims;
             *shared.claims() = claims.into();
-            shared.hear(Origin::Reservations, jobs);
-            if is_news && let Some(follower) = shared.follower.get() {
+            shared.handle(Origin::Reservations, jobs);
+            if has_changed && let Some(follower) = shared.follower.get() {
                 follower.unpark();
             }
         })?;
@@ -113,38 +115,38 @@ impl Workloads {
     pub fn tap(&self, next: Sink) -> Sink {
         let Self { shared, lookups } = self.clone();
         Arc::new(move |record| {
-            let mut tracker = shared.tracker();
-            let usage = tracker.observe(&record);
-            if tracker.has_strangers(&record) {
+            let mut accounting = shared.accounting();
+            let usage = accounting.observe(&record);
+            if accounting.has_unresolved_pids(&record) {
                 lookups.unpark();
             }
-            drop(tracker);
+            drop(accounting);
             usage.into_iter().for_each(&*shared.sink);
             next(record);
         })
     }
 
     /// Call it about once a second.
-    pub fn review(&self) {
-        let records = self.shared.tracker().review(self.shared.clock.now());
+    pub fn tick(&self) {
+        let records = self.shared.accounting().tick(self.shared.clock.now());
         records.into_iter().for_each(&*self.shared.sink);
     }
 
     /// Brings the monitor's series by workload up to date.
     pub fn before_scrape(&self) {
-        let frames = self.shared.tracker().news();
+        let frames = self.shared.accounting().take_changes();
         frames.into_iter().for_each(&*self.shared.sink);
     }
 
     /// The GPUs that a pod or a job holds; `None` while a source cannot be read.
     pub fn held(&self) -> Option<Vec<Uuid>> {
-        self.shared.tracker().held(self.shared.clock.now())
+        self.shared.accounting().held(self.shared.clock.now())
     }
 
     /// The claims in force; `None` while they cannot all be read.
     pub fn claims(&self) -> Option<Arc<[Claim]>> {
         let now = self.shared.clock.now();
-        let is_known = self.shared.tracker().is_up(Origin::Reservations, now);
+        let is_known = self.shared.accounting().is_up(Origin::Reservations, now);
         is_known.then(|| self.shared.claims().clone())
     }
 
@@ -155,8 +157,10 @@ impl Workloads {
 }
 
 impl Shared {
-    fn tracker(&self) -> MutexGuard<'_, Tracker> {
-        self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+    fn accounting(&self) -> MutexGuard<'_, Accounting> {
+        self.accounting
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     fn claims(&self) -> MutexGuard<'_, Arc<[Claim]>> {
@@ -178,11 +182,11 @@ impl Shared {
         Ok(thread.thread().clone())
     }
 
-    fn hear(&self, origin: Origin, listing: Listing) {
+    fn handle(&self, origin: Origin, listing: Listing) {
         let problem = listing.problem.clone();
-        let is_news = self.tracker().hear(origin, listing, self.clock.now());
+        let has_changed = self.accounting().handle(origin, listing, self.clock.now());
         match problem {
-            _ if !is_news => {}
+            _ if !has_changed => {}
             // That is how most containers run.
             Some(problem) if origin == Origin::Proc => tracing::info!("{problem}"),
             Some(problem) => tracing::warn!("no benchmark will run: {problem}"),
@@ -203,7 +207,7 @@ pub fn reservations(claims: &Claims) -> (Listing, Vec<Claim>) {
     let mut holds = Vec::new();
     for claim in &known {
         if let Holder::Job { id, .. } = &claim.holder {
-            holds.extend(claim.gpus.iter().map(|gpu| Hold {
+            holds.extend(claim.gpus.iter().map(|gpu| Allocation {
                 workload: Workload::new(WorkloadKind::Job, id),
                 device: Device::Uuid(gpu.to_string(), None),
             }));

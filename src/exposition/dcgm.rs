@@ -5,7 +5,7 @@ use super::{Names, Present};
 use crate::model::catalogue::readings::*;
 use crate::model::catalogue::workloads::ALLOCATION;
 use crate::model::{Gpu, Kind, Metric, WorkloadKind};
-use crate::monitor::Series;
+use crate::monitor::LiveSeries;
 
 pub(super) struct Row {
     /// The name in 4.8, if it is a default there.
@@ -90,7 +90,7 @@ impl Row {
     }
 
     /// Board values appear once, so that sums are right under MIG too.
-    fn series<'a>(&self, present: &'a Present) -> impl Iterator<Item = &'a Series<'a>> {
+    fn series<'a>(&self, present: &'a Present) -> impl Iterator<Item = &'a LiveSeries<'a>> {
         let instances = self.under_mig.map_or(&[][..], |mig| present.family(mig));
         let only = self.only;
         let boards = present.family(self.source).iter().filter(move |board| {
@@ -195,10 +195,10 @@ pub(super) fn write(
 /// The holders of the GPU or the MIG instance that a series is of.
 fn holders<'a>(
     present: &'a Present,
-    series: &'a Series,
+    series: &'a LiveSeries,
     kind: WorkloadKind,
-) -> impl Iterator<Item = &'a Series<'a>> {
-    let index = |series: &Series| series.gpu.map(|gpu| gpu.index);
+) -> impl Iterator<Item = &'a LiveSeries<'a>> {
+    let index = |series: &LiveSeries| series.gpu.map(|gpu| gpu.index);
     present.family(&ALLOCATION).iter().filter(move |hold| {
         index(hold) == index(series)
             && hold.label("kind") == kind.label()
@@ -206,7 +206,7 @@ fn holders<'a>(
     })
 }
 
-fn identify(page: &mut Page, present: &Present, gpu: &Gpu, series: &Series) {
+fn identify(page: &mut Page, present: &Present, gpu: &Gpu, series: &LiveSeries) {
     page.label("gpu", present.index(gpu));
     page.label("UUID", gpu.uuid.as_str());
     page.label("pci_bus_id", gpu.pci_bus_id.as_deref().unwrap_or_default());
@@ -217,7 +217,7 @@ fn identify(page: &mut Page, present: &Present, gpu: &Gpu, series: &Series) {
     page.label("GPU_I_ID", series.label("gpu_instance"));
 }
 
-fn describe_xid(page: &mut Page, series: &Series) {
+fn describe_xid(page: &mut Page, series: &LiveSeries) {
     page.label("err_code", &series.value.to_string());
     if series.value == 0.0 {
         page.label("err_msg", "No Error");

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use page::Page;
 
 use crate::model::{Gpu, Metric, Moment};
-use crate::monitor::{LoadMonitor, Series};
+use crate::monitor::{LiveSeries, LoadMonitor};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -56,7 +56,7 @@ impl Exposition {
 /// The series that have a value now.
 struct Present<'a> {
     /// Grouped by metric. Going by address is far cheaper than going by name.
-    series: Vec<Series<'a>>,
+    series: Vec<LiveSeries<'a>>,
     /// `nvidiaN` for each GPU's index N.
     devices: BTreeMap<u32, String>,
 }
@@ -73,12 +73,12 @@ impl<'a> Present<'a> {
         }
     }
 
-    fn families(&self) -> impl Iterator<Item = &[Series<'a>]> {
+    fn families(&self) -> impl Iterator<Item = &[LiveSeries<'a>]> {
         self.series.chunk_by(|a, b| a.metric == b.metric)
     }
 
-    fn family(&self, metric: &Metric) -> &[Series<'a>] {
-        let address = |series: &Series| series.metric as *const Metric;
+    fn family(&self, metric: &Metric) -> &[LiveSeries<'a>] {
+        let address = |series: &LiveSeries| series.metric as *const Metric;
         let all = &self.series;
         let start = all.partition_point(|series| address(series) < metric);
         let end = all.partition_point(|series| address(series) <= metric);
@@ -95,7 +95,7 @@ impl<'a> Present<'a> {
 }
 
 fn write_native(page: &mut Page, present: &Present) -> prometheus::Result<()> {
-    let mut families: Vec<&[Series]> = present.families().collect();
+    let mut families: Vec<&[LiveSeries]> = present.families().collect();
     families.sort_unstable_by_key(|family| family[0].metric.name);
     for family in families {
         let metric = family[0].metric;

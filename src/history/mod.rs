@@ -14,13 +14,13 @@ mod write;
 
 pub use error::{Error, Result};
 pub use format::block::Column;
-pub use import::staging::{Imported, Spool};
+pub use import::staging::{Imported, Staging};
 pub use read::average::{Average, SeriesAverage, Window};
 pub use read::query::Query;
 pub use read::reader::Reader;
 pub use read::sql::{Sql, SqlValue};
-pub use series::Series;
-pub use tables::workloads::{Period, UsageLog, Used};
+pub use series::StoredSeries;
+pub use tables::workloads::{GpuUsage, Period, UsageLog};
 pub use tables::{add_benchmark_results, add_runs};
 pub use write::retention::Retention;
 pub use write::writer::Writer;

@@ -13,7 +13,7 @@ pub const HOST: i64 = 0;
 
 /// A stored series, with its GPU as that is known now.
 #[derive(Clone, Debug)]
-pub struct Series {
+pub struct StoredSeries {
     pub metric: String,
     pub gpu: Option<u32>,
     pub uuid: Option<String>,
@@ -26,7 +26,7 @@ pub struct Series {
     pub(super) gpu_id: i64,
 }
 
-impl Series {
+impl StoredSeries {
     /// The labels other than `gpu` and `uuid`, as a JSON object.
     pub fn labels_json(&self) -> String {
         let mut labels = self.labels.clone();
@@ -95,7 +95,7 @@ pub fn id(db: &Connection, gpu_id: i64, metric: &Metric, labels: &[Cow<str>]) ->
 }
 
 /// The series of one metric or of all, by metric, GPU and labels.
-pub fn list(db: &Connection, metric: Option<&str>) -> Result<Vec<Series>> {
+pub fn list(db: &Connection, metric: Option<&str>) -> Result<Vec<StoredSeries>> {
     let filter = match metric {
         Some(_) => "metric = ?",
         None => "? IS NULL",
@@ -107,7 +107,7 @@ pub fn list(db: &Connection, metric: Option<&str>) -> Result<Vec<Series>> {
     ))?;
     let rows = select.query_and_then([metric], |row| {
         let labels = serde_json::from_str(&row.get::<_, String>(4)?);
-        Ok(Series {
+        Ok(StoredSeries {
             metric: row.get(0)?,
             gpu: row.get(1)?,
             uuid: row.get(2)?,

@@ -11,7 +11,7 @@ const MOST_CARDS: usize = 4096;
 const SLOWEST_CARD_MS: i64 = 250;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Card {
+pub struct LogGpu {
     pub uuid: Option<Uuid>,
     pub host: Option<String>,
     /// From the log, or else by order of appearance.
@@ -19,13 +19,13 @@ pub struct Card {
 }
 
 #[derive(Default)]
-pub struct Cards {
-    pub list: Vec<Card>,
+pub struct LogGpus {
+    pub list: Vec<LogGpu>,
     by_cells: HashMap<Vec<u8>, usize>,
     key: Vec<u8>,
 }
 
-impl Cards {
+impl LogGpus {
     /// The place in `list` of a row's card; `None` if the row does not say.
     pub fn of_row(&mut self, layout: &Layout, cells: &[&[u8]]) -> Result<Option<usize>, Fault> {
         let Some(name) = layout.uuid.or(layout.index).or(layout.mark) else {
@@ -67,7 +67,7 @@ impl Cards {
             None => self.list.iter().filter(|card| card.host == host).count() as u32,
         };
         let uuid = uuid.as_deref().map(Uuid::from);
-        self.list.push(Card { uuid, host, index });
+        self.list.push(LogGpu { uuid, host, index });
         self.by_cells.insert(self.key.clone(), self.list.len() - 1);
         Ok(Some(self.list.len() - 1))
     }

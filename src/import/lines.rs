@@ -1,6 +1,6 @@
 //! Reads one line of a log: a header, a row, or neither.
 
-use super::cards::Cards;
+use super::cards::LogGpus;
 use super::columns::Layout;
 use super::times::{Times, is_nvidia_smis};
 use super::{Error, Fault, Report, Row, Skipped, cells};
@@ -10,7 +10,7 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// Whether a row says which card it is from.
 pub enum Named {
-    Card,
+    LogGpu,
     Nothing,
 }
 
@@ -18,7 +18,7 @@ pub struct Parser {
     pub layout: Option<Layout>,
     pub delimiter: u8,
     pub times: Times,
-    pub cards: Cards,
+    pub cards: LogGpus,
     pub row: Row,
     pub report: Report,
     /// Lines with one of nvidia-smi's times that came before any header.
@@ -100,7 +100,7 @@ impl Parser {
         }
         let card = self.cards.of_row(layout, &cells)?;
         self.row.card = card.unwrap_or_default();
-        Ok(card.map_or(Named::Nothing, |_| Named::Card))
+        Ok(card.map_or(Named::Nothing, |_| Named::LogGpu))
     }
 
     pub fn hopeless(&self) -> Error {

@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::cards::{Bursts, Card, Cards};
+use super::cards::{Bursts, LogGpu, LogGpus};
 use super::columns::Layout;
 use super::lines::{Named, Parser};
 use super::times::Times;
@@ -102,7 +102,7 @@ impl<R: Read> Log<R> {
             layout: layout.map_err(|problem| Error::Refused(format!("--columns: {problem}")))?,
             delimiter: b',',
             times: Times::new(options.zone.clone(), options.time_format.clone()),
-            cards: Cards::default(),
+            cards: LogGpus::default(),
             row: Row::default(),
             report: Report::default(),
             headless_rows: 0,
@@ -126,14 +126,14 @@ impl<R: Read> Log<R> {
     }
 
     /// The next row that has samples, with the cards met so far.
-    pub fn next_row(&mut self) -> Result<Option<(&Row, &[Card])>, Error> {
+    pub fn next_row(&mut self) -> Result<Option<(&Row, &[LogGpu])>, Error> {
         loop {
             if let Some(row) = self.dealt.pop_front() {
                 let line = self.parser.row.line;
                 self.parser.row = Row { line, ..row };
             } else {
                 match self.read_row()? {
-                    Some(Named::Card) => {}
+                    Some(Named::LogGpu) => {}
                     Some(Named::Nothing) => {
                         self.ahead.push_back(self.parser.row.clone());
                         if self.ahead.len() >= OPENING_ROWS {
@@ -230,7 +230,7 @@ impl<R: Read> Log<R> {
             for (place, row) in self.ahead.drain(..size).enumerate() {
                 if size == bursts.cards {
                     let index = place as u32;
-                    let card = Card {
+                    let card = LogGpu {
                         uuid: None,
                         host: None,
                         index,

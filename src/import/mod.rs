@@ -10,7 +10,7 @@ mod log;
 pub mod systemds;
 mod times;
 
-pub use cards::Card;
+pub use cards::LogGpu;
 pub use contents::{Contents, identify};
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 pub use log::{Log, Options, Report, Row, Skipped};

@@ -24,7 +24,7 @@ use crate::child;
 use crate::client::{Link, Options};
 
 /// Where the kernel cannot report the program's end, the relay looks for it this often.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_EVERY: Duration = Duration::from_millis(200);
 
 /// Starts the relay for this process, and returns once it listens.
 pub(super) fn start(folder: &Path, options: Options) -> io::Result<()> {
@@ -88,7 +88,7 @@ fn wait_for_end(program: Pid, pidfd: Option<OwnedFd>) {
         // Linux has no pidfd before 5.3. There, the program ends only once its parent has noticed.
         None => {
             while test_kill_process(program) != Err(Errno::SRCH) {
-                thread::sleep(LOOK_EVERY);
+                thread::sleep(POLL_EVERY);
             }
         }
     }

@@ -58,7 +58,7 @@ pub trait Clock: Send + Sync {
 
 /// The silence after which a GPU counts as hung and its readings expire: three missed ticks, and
 /// some slack for a busy host.
-pub fn patience(interval: Duration) -> Duration {
+pub fn stale_after(interval: Duration) -> Duration {
     interval * 3 + Duration::from_secs(2)
 }
 

@@ -13,7 +13,7 @@ mod workload;
 
 pub use bench_result::{BenchResult, Conditions, Verdict};
 pub use catalogue::{Kind, Metric, Scope, Storage, Unit};
-pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration, patience};
+pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration, stale_after};
 pub use gpu::{Gpu, Occupancy, Process, Uuid};
 pub use readable::readable;
 pub use record::{

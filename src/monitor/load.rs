@@ -46,10 +46,10 @@ pub(super) struct Load {
 
 impl Load {
     /// Takes in a frame of readings and adds the busy time to it. A reading stands for the time
-    /// since the one before it, unless that was `patience` ago or more: nobody saw that time.
-    pub fn add(&mut self, frame: &mut Frame, interval: Duration, patience: Duration) {
+    /// since the one before it, unless that was `stale_after` ago or more: nobody saw that time.
+    pub fn add(&mut self, frame: &mut Frame, interval: Duration, stale_after: Duration) {
         let since_last = self.last.replace(frame.at).map(|last| frame.at.since(last));
-        let seen = since_last.filter(|&time| time < patience);
+        let seen = since_last.filter(|&time| time < stale_after);
         self.stall.observe(frame, seen);
         for (tracked, recent) in TRACKED.iter().zip(self.recent.iter_mut()) {
             if let Some(value) = frame.value(tracked.reading) {

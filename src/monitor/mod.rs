@@ -18,12 +18,12 @@ pub use window::Window;
 use crate::health::{Fault, hang};
 use crate::model::catalogue::{derived, workloads};
 use crate::model::{
-    DriverState, Frame, Gpu, Labels, Metric, Moment, Record, Source, Uuid, patience,
+    DriverState, Frame, Gpu, Labels, Metric, Moment, Record, Source, Uuid, stale_after,
 };
 
 /// One series' present value.
 #[derive(Clone, Copy, Debug)]
-pub struct Series<'a> {
+pub struct LiveSeries<'a> {
     pub metric: &'static Metric,
     /// `None` for the host's series.
     pub gpu: Option<&'a Gpu>,
@@ -32,7 +32,7 @@ pub struct Series<'a> {
     pub value: f64,
 }
 
-impl Series<'_> {
+impl LiveSeries<'_> {
     /// The value of one of the metric's own labels; empty if it has no such label.
     pub fn label(&self, name: &str) -> &str {
         let position = self.metric.labels.iter().position(|own| *own == name);
@@ -81,9 +81,9 @@ impl LoadMonitor {
     /// Takes a frame of readings into the averages and peaks, and adds the GPU's busy time to it.
     /// It comes before [`Self::observe`], so that the history can store the frame in between.
     pub fn integrate(&mut self, frame: &mut Frame) {
-        let (interval, patience) = (self.interval, patience(self.interval));
+        let (interval, stale_after) = (self.interval, stale_after(self.interval));
         if let (Source::Readings, Some(gpu)) = (frame.source, &frame.gpu) {
-            self.state(gpu).load.add(frame, interval, patience);
+            self.state(gpu).load.add(frame, interval, stale_after);
         }
     }
 
@@ -161,9 +161,9 @@ impl LoadMonitor {
     }
 
     /// Every series that has a value now: the host's, then each GPU's in the order of the inventory.
-    pub fn series(&self, now: Moment) -> Vec<Series<'_>> {
+    pub fn series(&self, now: Moment) -> Vec<LiveSeries<'_>> {
         const VERSION: &[Cow<str>] = &[Cow::Borrowed(env!("CARGO_PKG_VERSION"))];
-        let host = |metric, labels, value| Series {
+        let host = |metric, labels, value| LiveSeries {
             metric,
             gpu: None,
             labels,
@@ -186,14 +186,14 @@ impl LoadMonitor {
 
     fn add_frames<'a>(
         &self,
-        all: &mut Vec<Series<'a>>,
+        all: &mut Vec<LiveSeries<'a>>,
         gpu: Option<&'a Gpu>,
         frames: &'a BTreeMap<Source, Frame>,
         now: Moment,
     ) {
         for frame in frames.values() {
             if frame.source != Source::Readings || self.is_fresh(frame.at, now) {
-                all.extend(frame.samples.iter().map(|sample| Series {
+                all.extend(frame.samples.iter().map(|sample| LiveSeries {
                     metric: sample.metric,
                     gpu,
                     labels: &sample.labels,
@@ -205,13 +205,13 @@ impl LoadMonitor {
 
     fn add_derived<'a>(
         &self,
-        all: &mut Vec<Series<'a>>,
+        all: &mut Vec<LiveSeries<'a>>,
         gpu: &'a Gpu,
         state: &'a GpuState,
         now: Moment,
     ) {
         let mut add = |metric, labels, value: Option<f64>| {
-            all.extend(value.map(|value| Series {
+            all.extend(value.map(|value| LiveSeries {
                 metric,
                 gpu: Some(gpu),
                 labels,
@@ -257,7 +257,7 @@ impl LoadMonitor {
     }
 
     fn is_fresh(&self, at: Moment, now: Moment) -> bool {
-        now.since(at) < patience(self.interval)
+        now.since(at) < stale_after(self.interval)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reading NVML. The library is loaded by a child process alone (`nvml`); the parent keeps that
-//! child running (`supervisor`) and turns what it says into records (`tracker`).
+//! child running (`supervisor`) and turns what it says into records (`recorder`).
 
+mod delta;
 pub mod demo;
 mod failure;
 mod group;
@@ -8,7 +9,6 @@ mod kernel;
 mod nvml;
 mod parent;
 mod protocol;
-mod shorthand;
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -17,9 +17,9 @@ use std::time::Duration;
 
 pub use failure::Failure;
 pub use group::Group;
-pub use kernel::pci::{Card, Standing, proc_dir};
+pub use kernel::pci::{Binding, PciGpu, proc_dir};
 pub use nvml::run_child;
-pub use parent::survey::{Survey, SurveyError, Surveyed, survey};
+pub use parent::survey::{GpuSurvey, Survey, SurveyError, survey};
 pub use parent::xid_counts::HARDWARE_FAULTS;
 pub use protocol::Gap;
 use serde::{Deserialize, Serialize};

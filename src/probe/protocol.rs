@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Card, Failure, Group, Options};
+use super::{Failure, Group, Options, PciGpu};
 use crate::model::{Gpu, Moment, Occupancy, Sample, Uuid};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,13 +30,13 @@ pub enum Message {
         count: u32,
         driver_version: String,
     },
-    Cards(Vec<Card>),
+    Cards(Vec<PciGpu>),
     /// News of the GPU with this index.
-    Gpu(u32, News),
+    Gpu(u32, GpuMessage),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum GpuMessage {
     Identified(Gpu),
     /// The GPU could not be identified, or gave no readings.
     Down(Failure),
@@ -61,7 +61,7 @@ pub struct Report {
     pub took: Duration,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub samples: Vec<Sample>,
-    /// Stands for `samples` on the way to the parent; see `shorthand`.
+    /// Stands for `samples` on the way to the parent; see `delta`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -90,14 +90,14 @@ impl ClaimError {
 
 /// A claim of ours. Dropping it ends it, unless it is a job's.
 #[derive(Debug)]
-pub struct Held {
+pub struct ClaimGuard {
     pub claim: Claim,
     lock: File,
 }
 
-impl Held {
+impl ClaimGuard {
     /// Lets programs started from now on keep the claim, should this process be killed.
-    pub fn bequeath(&self) -> io::Result<()> {
+    pub fn keep_across_exec(&self) -> io::Result<()> {
         Ok(rustix::io::fcntl_setfd(
             &self.lock,
             rustix::io::FdFlags::empty(),
@@ -105,7 +105,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for ClaimGuard {
     fn drop(&mut self) {
         if !matches!(self.claim.holder, Holder::Job { .. }) {
             // Without its lock, a file that stays behind is void.
@@ -149,7 +149,7 @@ impl Claims {
         self.in_first_writable(|_| Ok(()))
     }
 
-    pub fn publish(&self, holder: Holder, gpus: Vec<Uuid>) -> Result<Held, ClaimError> {
+    pub fn publish(&self, holder: Holder, gpus: Vec<Uuid>) -> Result<ClaimGuard, ClaimError> {
         let claim = Claim {
             holder,
             gpus,
@@ -169,7 +169,7 @@ impl Claims {
                 .set_permissions(Permissions::from_mode(0o644))?;
             draft.as_file().sync_data()?;
             let file = draft.path().with_extension("json");
-            Ok(Held {
+            Ok(ClaimGuard {
                 lock: draft.persist(&file)?,
                 claim: Claim {
                     file,

@@ -3,5 +3,5 @@
 mod files;
 mod pool;
 
-pub use files::{Claim, ClaimError, Claims, Held, Holder};
+pub use files::{Claim, ClaimError, ClaimGuard, Claims, Holder};
 pub use pool::{GpuPool, PoolError, Reservation, available};

@@ -3,11 +3,11 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::files::{Claim, ClaimError, Claims, Held, Holder};
+use super::files::{Claim, ClaimError, ClaimGuard, Claims, Holder};
 use crate::model::{Gpu, Selection, SelectionError};
 
 /// A benchmark gives way within 300 ms, unless the driver holds on to its process.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const BUDGET_SHARE: f64 = 0.9;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,7 @@ pub struct GpuPool {
 /// Dropping it frees the GPUs, unless they were reserved for a job.
 #[derive(Debug)]
 pub struct Reservation {
-    pub held: Held,
+    pub held: ClaimGuard,
     /// False if a killed benchmark is still stuck in the driver.
     pub clear: bool,
 }
@@ -75,7 +75,7 @@ impl GpuPool {
             let mut claims = self.claims.list().into_iter().flatten();
             let clear =
                 !claims.any(|claim| claim.is_benchmark() && claim.touches(&held.claim.gpus));
-            if clear || start.elapsed() > PATIENCE {
+            if clear || start.elapsed() > TIMEOUT {
                 return Ok(Reservation { held, clear });
             }
             sleep(Duration::from_millis(10));

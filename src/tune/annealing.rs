@@ -11,7 +11,7 @@ const SCOUTS: usize = 16;
 const TOLERANCE: f64 = 0.1;
 
 /// After this many steps without a new best, the temperature returns to where it began.
-const PATIENCE: usize = 25;
+const TIMEOUT: usize = 25;
 
 pub fn search(trials: &mut Trials, initial_temperature: f64, cooling_rate: f64) -> Option<()> {
     trials.sample_until((trials.budget / 3).clamp(1, SCOUTS))?;
@@ -28,7 +28,7 @@ pub fn search(trials: &mut Trials, initial_temperature: f64, cooling_rate: f64) 
         fruitless += 1;
         if next.cost < best {
             (best, fruitless) = (next.cost, 0);
-        } else if fruitless == PATIENCE {
+        } else if fruitless == TIMEOUT {
             (temperature, fruitless) = (initial_temperature, 0);
         }
     }

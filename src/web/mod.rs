@@ -79,21 +79,24 @@ fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
 const HISTORY_IS_BUSY: &str = "the history is busy with other requests";
 
 /// Runs slow work, a few at a time, off the thread that answers scrapes.
-struct Lane {
+struct BlockingPool {
     turns: Arc<Semaphore>,
     /// What to tell a client that gets no turn.
-    excuse: &'static str,
+    busy_message: &'static str,
 }
 
-impl Lane {
-    fn new(width: usize, excuse: &'static str) -> Self {
+impl BlockingPool {
+    fn new(width: usize, busy_message: &'static str) -> Self {
         let turns = Arc::new(Semaphore::new(width));
-        Self { turns, excuse }
+        Self {
+            turns,
+            busy_message,
+        }
     }
 
     async fn wait<T>(&self, turn: impl Future<Output = T>) -> Result<T, Problem> {
         let turn = tokio::time::timeout(limits::QUEUE_TIME, turn).await;
-        turn.map_err(|_| Problem::busy(self.excuse))
+        turn.map_err(|_| Problem::busy(self.busy_message))
     }
 
     async fn run<T: Send + 'static>(
@@ -119,14 +122,14 @@ mod tests {
 
     #[tokio::test]
     async fn abandoned_work_holds_its_turn_but_not_the_serving_thread() {
-        let lane = Lane::new(1, HISTORY_IS_BUSY);
+        let pool = BlockingPool::new(1, HISTORY_IS_BUSY);
         let (finish, finished) = mpsc::channel();
-        let work = lane.run(move || finished.recv().map_err(Problem::internal));
+        let work = pool.run(move || finished.recv().map_err(Problem::internal));
         let waited = tokio::time::timeout(Duration::from_millis(10), work).await;
         assert!(waited.is_err());
-        assert_eq!(lane.turns.available_permits(), 0);
+        assert_eq!(pool.turns.available_permits(), 0);
 
         finish.send(()).unwrap();
-        assert_eq!(lane.run(|| Ok(7)).await.unwrap(), 7);
+        assert_eq!(pool.run(|| Ok(7)).await.unwrap(), 7);
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::attribution::Parties;
+use super::attribution::Tenants;
 use super::device::MigDevices;
 use super::meter::Meter;
 use super::processes::{Owner, Owners};
-use super::series::Series;
-use super::{Hold, Limits, Listing, Origin};
+use super::series::WorkloadSeries;
+use super::{Allocation, Limits, Listing, Origin};
 use crate::model::catalogue::{readings, workloads};
 use crate::model::{
     Frame, Gpu, Moment, Process, Record, Sample, Source, Timestamp, Usage, Uuid, Workload,
@@ -23,30 +23,30 @@ const KEPT_FOR: Duration = Duration::from_secs(60);
 /// A benchmark's process can be in the last list for this long after its claim.
 const AFTER_BENCHMARK: Duration = Duration::from_secs(3);
 
-pub struct Tracker {
+pub struct Accounting {
     limits: Limits,
     /// The time without readings after which a GPU is accounted for without them.
-    patience: Duration,
-    sources: BTreeMap<Origin, Heard>,
+    stale_after: Duration,
+    sources: BTreeMap<Origin, SourceState>,
     owners: Owners,
     unknown: Owner,
     /// Some process has been traced to a job.
     jobs_have_cgroups: bool,
     gpus: Vec<State>,
-    first_review: Option<Moment>,
+    first_tick: Option<Moment>,
     /// Whether each source was up, as last given out.
-    reviewed: Vec<(Origin, bool)>,
+    last_tick: Vec<(Origin, bool)>,
 }
 
 #[derive(Default)]
-struct Heard {
-    holds: Vec<Hold>,
+struct SourceState {
+    holds: Vec<Allocation>,
     listed: Moment,
     /// When it was last read, and what was wrong then.
     last: Option<(Moment, Option<String>)>,
 }
 
-impl Heard {
+impl SourceState {
     fn is_fresh(&self, now: Moment) -> bool {
         matches!(self.last, Some((at, _)) if now.since(at) < FRESH_FOR)
     }
@@ -66,39 +66,42 @@ struct State {
     read: Option<Moment>,
     meter: Meter,
     attributed_joules: f64,
-    series: Series,
+    series: WorkloadSeries,
     /// The last tick, until its series have been given out.
-    news: Option<Moment>,
+    take_changes: Option<Moment>,
 }
 
-impl Tracker {
+impl Accounting {
     /// `interval` is that of the readings, and `origins` are the sources that will be read.
     pub fn new(limits: Limits, interval: Duration, origins: &[Origin]) -> Self {
         Self {
             limits,
-            patience: crate::model::patience(interval),
-            sources: (origins.iter().map(|&origin| (origin, Heard::default()))).collect(),
+            stale_after: crate::model::stale_after(interval),
+            sources: (origins
+                .iter()
+                .map(|&origin| (origin, SourceState::default())))
+            .collect(),
             owners: Owners::new(),
             unknown: Owner::unknown(),
             jobs_have_cgroups: false,
             gpus: Vec::new(),
-            first_review: None,
-            reviewed: Vec::new(),
+            first_tick: None,
+            last_tick: Vec::new(),
         }
     }
 
     /// Takes one read of a source, and says whether its problem has changed.
-    pub fn hear(&mut self, origin: Origin, listing: Listing, now: Moment) -> bool {
-        let heard = self.sources.entry(origin).or_default();
+    pub fn handle(&mut self, origin: Origin, listing: Listing, now: Moment) -> bool {
+        let source = self.sources.entry(origin).or_default();
         if let Some(mut holds) = listing.holds {
             holds.sort_by(|a, b| a.workload.cmp(&b.workload));
             // A workload that stays the same `Arc` is known again without reading its names.
-            if holds != heard.holds {
-                heard.holds = holds;
+            if holds != source.holds {
+                source.holds = holds;
             }
-            heard.listed = now;
+            source.listed = now;
         }
-        let before = heard.last.replace((now, listing.problem.clone()));
+        let before = source.last.replace((now, listing.problem.clone()));
         before.and_then(|(_, problem)| problem) != listing.problem
     }
 
@@ -128,7 +131,7 @@ impl Tracker {
     }
 
     /// Whether the record lists a process that has yet to be looked up.
-    pub fn has_strangers(&self, record: &Record) -> bool {
+    pub fn has_unresolved_pids(&self, record: &Record) -> bool {
         let Record::Occupancy { occupancy, .. } = record else {
             return false;
         };
@@ -138,13 +141,13 @@ impl Tracker {
 
     /// Whether a source was lately read in full.
     pub fn is_up(&self, origin: Origin, now: Moment) -> bool {
-        (self.sources.get(&origin)).is_some_and(|heard| heard.is_up(now))
+        (self.sources.get(&origin)).is_some_and(|source| source.is_up(now))
     }
 
     /// The GPUs that are held; `None` while that cannot be known.
     pub fn held(&self, now: Moment) -> Option<Vec<Uuid>> {
         let mut sources = self.sources.iter();
-        let known = sources.all(|(&origin, heard)| origin == Origin::Proc || heard.is_up(now));
+        let known = sources.all(|(&origin, source)| origin == Origin::Proc || source.is_up(now));
         let held =
             (self.gpus.iter()).filter(|state| holds(&self.sources, state, now).next().is_some());
         known.then(|| held.map(|state| state.gpu.uuid.clone()).collect())
@@ -154,7 +157,7 @@ impl Tracker {
     pub fn observe(&mut self, record: &Record) -> Option<Record> {
         let position = |gpu: &Uuid| self.gpus.iter().position(|state| state.gpu.uuid == *gpu);
         match record {
-            Record::Inventory(gpus) => self.take_stock(gpus),
+            Record::Inventory(gpus) => self.set_inventory(gpus),
             Record::Occupancy { gpu, at, occupancy } => {
                 if let Some(position) = position(gpu) {
                     let list = occupancy.processes.clone();
@@ -176,9 +179,9 @@ impl Tracker {
 
     /// The series of the GPUs that have had a tick since the last call. Making their labels costs
     /// more than the accounting, so it waits for a scrape.
-    pub fn news(&mut self) -> Vec<Record> {
+    pub fn take_changes(&mut self) -> Vec<Record> {
         let frames = self.gpus.iter_mut().filter_map(|state| {
-            let at = state.news.take()?;
+            let at = state.take_changes.take()?;
             Some(frame(
                 Some(state.gpu.uuid.clone()),
                 at,
@@ -190,28 +193,28 @@ impl Tracker {
 
     /// Gives the state of the sources if it has changed, and follows the holders of GPUs that give
     /// no readings. Call it about once a second.
-    pub fn review(&mut self, now: Moment) -> Vec<Record> {
-        let is_early = now.since(*self.first_review.get_or_insert(now)) < FRESH_FOR;
-        let tried = (self.sources.iter()).filter(|(_, heard)| heard.last.is_some() || !is_early);
-        let up = tried.map(|(&origin, heard)| (origin, heard.is_up(now)));
+    pub fn tick(&mut self, now: Moment) -> Vec<Record> {
+        let is_early = now.since(*self.first_tick.get_or_insert(now)) < FRESH_FOR;
+        let tried = (self.sources.iter()).filter(|(_, source)| source.last.is_some() || !is_early);
+        let up = tried.map(|(&origin, source)| (origin, source.is_up(now)));
         let mut records = Vec::new();
-        if up.clone().ne(self.reviewed.iter().copied()) {
-            self.reviewed = up.collect();
-            let samples = self.reviewed.iter().map(|&(origin, is_up)| {
+        if up.clone().ne(self.last_tick.iter().copied()) {
+            self.last_tick = up.collect();
+            let samples = self.last_tick.iter().map(|&(origin, is_up)| {
                 let labels = vec![origin.label().into()];
                 Sample::labelled(&workloads::SOURCE_UP, labels, is_up.into())
             });
             records.push(Record::Frame(frame(None, now, samples.collect())));
         }
         for position in 0..self.gpus.len() {
-            if now.since(*self.gpus[position].read.get_or_insert(now)) >= self.patience {
+            if now.since(*self.gpus[position].read.get_or_insert(now)) >= self.stale_after {
                 records.extend(self.account(position, &frame(None, now, Vec::new())));
             }
         }
         records
     }
 
-    fn take_stock(&mut self, gpus: &[Gpu]) {
+    fn set_inventory(&mut self, gpus: &[Gpu]) {
         self.gpus
             .retain(|state| gpus.iter().any(|gpu| gpu.uuid == state.gpu.uuid));
         for gpu in gpus {
@@ -226,8 +229,8 @@ impl Tracker {
                     read: None,
                     meter: Meter::default(),
                     attributed_joules: 0.0,
-                    series: Series::default(),
-                    news: None,
+                    series: WorkloadSeries::default(),
+                    take_changes: None,
                 }),
             }
         }
@@ -240,10 +243,10 @@ impl Tracker {
         holds.sort();
         holds.dedup();
         let state = &mut self.gpus[position];
-        let mut tick = state.meter.tick(readings, self.patience * 2);
+        let mut tick = state.meter.tick(readings, self.stale_after * 2);
         let proc = self.sources.get(&Origin::Proc);
-        let [is_prompt, is_hosts] =
-            [Heard::is_fresh, Heard::is_up].map(|is| proc.is_some_and(|proc| is(proc, now)));
+        let [is_prompt, is_hosts] = [SourceState::is_fresh, SourceState::is_up]
+            .map(|is| proc.is_some_and(|proc| is(proc, now)));
 
         let list = (state.processes.as_ref()).filter(|(at, _)| now.since(*at) < FRESH_FOR);
         let listed = list.map_or(&[][..], |(_, list)| list);
@@ -271,35 +274,35 @@ impl Tracker {
             }
         }
 
-        let mut parties = Parties::gather(&holds, named.into_iter(), self.jobs_have_cgroups);
-        parties.in_doubt |= !is_whole;
-        state.attributed_joules += parties.split(&tick);
+        let mut tenants = Tenants::gather(&holds, named.into_iter(), self.jobs_have_cgroups);
+        tenants.in_doubt |= !is_whole;
+        state.attributed_joules += tenants.split(&tick);
         let gpu = &state.gpu.uuid;
-        let usages = parties.by_workload.iter().map(|(workload, party)| Usage {
+        let usages = tenants.by_workload.iter().map(|(workload, tenant)| Usage {
             workload: Arc::clone(workload),
             gpu: gpu.clone(),
             start: Timestamp(now.wall.0 - (tick.seconds * 1e3).round() as i64),
             end: now.wall,
-            amounts: party.amounts,
+            amounts: tenant.amounts,
         });
         let usages: Vec<Usage> = usages.collect();
         let utilization = readings.value(&readings::UTILIZATION);
-        state.series.advance(parties, utilization, self.limits);
+        state.series.advance(tenants, utilization, self.limits);
         let measured = state.meter.joules.filter(|_| !readings.samples.is_empty());
         state.series.unattributed_joules = measured.map(|all| all - state.attributed_joules);
-        state.news = Some(now);
+        state.take_changes = Some(now);
         (!usages.is_empty()).then_some(Record::Usage(usages))
     }
 }
 
 /// The holders of a GPU, each with its MIG instance.
 fn holds<'a>(
-    sources: &'a BTreeMap<Origin, Heard>,
+    sources: &'a BTreeMap<Origin, SourceState>,
     state: &'a State,
     now: Moment,
 ) -> impl Iterator<Item = (&'a Arc<Workload>, Option<u32>)> {
-    let kept = (sources.values()).filter(move |heard| now.since(heard.listed) < KEPT_FOR);
-    kept.flat_map(|heard| &heard.holds)
+    let kept = (sources.values()).filter(move |source| now.since(source.listed) < KEPT_FOR);
+    kept.flat_map(|source| &source.holds)
         .filter_map(|hold| Some((&hold.workload, hold.device.locate(&state.gpu, &state.mig)?)))
 }
 

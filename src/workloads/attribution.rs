@@ -25,7 +25,7 @@ pub struct Part {
 
 /// A workload's presence on one GPU.
 #[derive(Debug, Default)]
-pub struct Party<'a> {
+pub struct Tenant<'a> {
     /// MIG instances, or `None` for the whole GPU.
     pub holds: Vec<Option<u32>>,
     pub processes: Vec<(&'a Process, &'a Owner)>,
@@ -33,9 +33,9 @@ pub struct Party<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Parties<'a> {
+pub struct Tenants<'a> {
     /// Sorted, with each workload once.
-    pub by_workload: Vec<(&'a Arc<Workload>, Party<'a>)>,
+    pub by_workload: Vec<(&'a Arc<Workload>, Tenant<'a>)>,
     /// A holder without processes may have some that are not known to be its own.
     pub in_doubt: bool,
 }
@@ -55,7 +55,7 @@ fn belongs(owner: &Owner, holder: &Workload, jobs_have_cgroups: bool) -> bool {
     }
 }
 
-impl<'a> Parties<'a> {
+impl<'a> Tenants<'a> {
     /// `holds` is sorted, and has each hold once. `jobs_have_cgroups` says that a job's processes
     /// are traced to it on this host, so that it need not be given others.
     pub fn gather(
@@ -67,13 +67,13 @@ impl<'a> Parties<'a> {
             let holds = own.iter().map(|&(_, instance)| instance).collect();
             (
                 &own[0].0,
-                Party {
+                Tenant {
                     holds,
-                    ..Party::default()
+                    ..Tenant::default()
                 },
             )
         });
-        let mut parties = Self {
+        let mut tenants = Self {
             by_workload: holders.collect(),
             in_doubt: false,
         };
@@ -86,18 +86,18 @@ impl<'a> Parties<'a> {
             let holder = sole.filter(|holder| belongs(owner, holder, jobs_have_cgroups));
             // A job can start a container outside its own cgroup.
             let may_belong = sole.is_some_and(|holder| belongs(owner, holder, false));
-            parties.in_doubt |= holder.is_none() && (may_belong || !owner.is_named);
-            let party = parties.party(holder.unwrap_or(&owner.workload));
-            party.processes.push((process, owner));
+            tenants.in_doubt |= holder.is_none() && (may_belong || !owner.is_named);
+            let tenant = tenants.tenant(holder.unwrap_or(&owner.workload));
+            tenant.processes.push((process, owner));
         }
-        parties
+        tenants
     }
 
-    fn party(&mut self, workload: &'a Arc<Workload>) -> &mut Party<'a> {
+    fn tenant(&mut self, workload: &'a Arc<Workload>) -> &mut Tenant<'a> {
         let all = &mut self.by_workload;
         match all.binary_search_by_key(&workload, |&(other, _)| other) {
             Ok(at) => &mut all[at].1,
-            Err(at) => &mut all.insert_mut(at, (workload, Party::default())).1,
+            Err(at) => &mut all.insert_mut(at, (workload, Tenant::default())).1,
         }
     }
 
@@ -105,14 +105,14 @@ impl<'a> Parties<'a> {
     pub fn split(&mut self, tick: &Tick) -> f64 {
         tick.parts.iter().for_each(|part| self.share(tick, part));
         let mut joules = 0.0;
-        for (_, party) in &mut self.by_workload {
-            let sizes = party.processes.iter().map(|(own, _)| own.memory_bytes);
-            let known = !(self.in_doubt && party.processes.is_empty());
+        for (_, tenant) in &mut self.by_workload {
+            let sizes = tenant.processes.iter().map(|(own, _)| own.memory_bytes);
+            let known = !(self.in_doubt && tenant.processes.is_empty());
             let bytes = sizes.map(|bytes| Some(bytes? as f64));
             let bytes = bytes.fold(known.then_some(0.0), |sum, more| Some(sum? + more?));
-            party.amounts.peak_memory_bytes = bytes;
-            party.amounts.held_seconds = tick.seconds * f64::from(!party.holds.is_empty());
-            joules += party.amounts.energy_joules.unwrap_or_default();
+            tenant.amounts.peak_memory_bytes = bytes;
+            tenant.amounts.held_seconds = tick.seconds * f64::from(!tenant.holds.is_empty());
+            joules += tenant.amounts.energy_joules.unwrap_or_default();
         }
         joules
     }
@@ -120,32 +120,35 @@ impl<'a> Parties<'a> {
     fn share(&mut self, tick: &Tick, part: &Part) {
         // Each party on this part, and the utilization of its processes there if it has any.
         let mut present: Vec<(&mut Amounts, Option<f64>)> = Vec::new();
-        for (_, party) in &mut self.by_workload {
-            let own = party.processes.iter().map(|(process, _)| process);
+        for (_, tenant) in &mut self.by_workload {
+            let own = tenant.processes.iter().map(|(process, _)| process);
             let activity = own
                 .filter(|own| part.instance.is_none() || own.gpu_instance == part.instance)
                 .map(|own| f64::from(own.utilization_percent.unwrap_or_default()))
                 .reduce(|a, b| a + b);
-            let holds = party.holds.iter().any(|&held| overlap(held, part.instance));
+            let holds = tenant
+                .holds
+                .iter()
+                .any(|&held| overlap(held, part.instance));
             if holds || activity.is_some() {
-                present.push((&mut party.amounts, activity));
+                present.push((&mut tenant.amounts, activity));
             }
         }
         let activities = present.iter().filter_map(|(_, activity)| *activity);
         let (users, total) = (activities.clone().count() as f64, activities.sum::<f64>());
-        let (parties, seconds) = (present.len() as f64, tick.seconds * part.size);
+        let (tenants, seconds) = (present.len() as f64, tick.seconds * part.size);
         for (amounts, activity) in present {
             let weight = match activity {
                 Some(activity) if total > 0.0 => Some(activity / total),
                 Some(_) => Some(1.0 / users),
-                None if users == 0.0 => Some(1.0 / parties),
+                None if users == 0.0 => Some(1.0 / tenants),
                 None => (!self.in_doubt).then_some(0.0),
             };
             // Without a process nothing runs, even on a MIG instance that has no utilization.
             let vacant = activity.is_none() && !self.in_doubt;
             let busy = (part.utilization.zip(weight)).map(|(busy, weight)| busy * weight);
             let busy = busy.or(vacant.then_some(0.0));
-            let while_so = |so: bool| f64::from(so) * seconds / parties;
+            let while_so = |so: bool| f64::from(so) * seconds / tenants;
             amounts.add(&Amounts {
                 gpu_seconds: while_so(true),
                 measured_seconds: busy.map_or(0.0, |_| seconds),

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::processes::{Owner, Owners};
-use super::{Device, Hold};
+use super::{Allocation, Device};
 use crate::model::{Timestamp, Workload, WorkloadKind};
 
 /// The workload of each simulated process, by the process's id: 100 times its GPU, plus 1 or 2.
@@ -26,8 +26,8 @@ fn workloads(now: Timestamp) -> Vec<(u32, Arc<Workload>)> {
     all
 }
 
-pub fn holds(now: Timestamp) -> Vec<Hold> {
-    let hold = |(pid, workload)| Hold {
+pub fn holds(now: Timestamp) -> Vec<Allocation> {
+    let hold = |(pid, workload)| Allocation {
         workload,
         device: Device::Index(pid / 100, None),
     };

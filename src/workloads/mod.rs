@@ -2,7 +2,7 @@
 //!
 //! Holders come from the `kubelet`, the `job_mapping` directory and reservations. Users are NVML's
 //! `processes`, named by their `cgroup`. Reading any of these may block, so the daemon does it on
-//! threads of their own and hands the results to the [`Tracker`], which does no I/O.
+//! threads of their own and hands the results to the [`Accounting`], which does no I/O.
 
 mod accounting;
 mod attribution;
@@ -21,7 +21,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-pub use accounting::Tracker;
+pub use accounting::Accounting;
 pub use device::Device;
 pub use processes::{Owners, Processes};
 
@@ -86,7 +86,7 @@ impl Origin {
 
 /// A device that a workload was given, whether it uses it or not.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hold {
+pub struct Allocation {
     pub workload: Arc<Workload>,
     pub device: Device,
 }
@@ -95,7 +95,7 @@ pub struct Hold {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listing {
     /// `None` if nothing could be read.
-    pub holds: Option<Vec<Hold>>,
+    pub holds: Option<Vec<Allocation>>,
     /// Why there may be holders beside these: one line with the cause and the remedy.
     pub problem: Option<String>,
 }
@@ -115,7 +115,7 @@ impl Listing {
         holds.any(|hold| hold.device.locate(gpu, &Vec::new()).is_some())
     }
 
-    pub fn whole(holds: Vec<Hold>) -> Self {
+    pub fn whole(holds: Vec<Allocation>) -> Self {
         Self {
             holds: Some(holds),
             problem: None,

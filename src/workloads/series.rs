@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Limits;
-use super::attribution::{Parties, Party};
+use super::attribution::{Tenant, Tenants};
 use crate::model::catalogue::workloads::*;
 use crate::model::{Amounts, Metric, Sample, Workload, WorkloadKind};
 
 #[derive(Debug, Default)]
-pub struct Series {
+pub struct WorkloadSeries {
     shown: BTreeMap<Arc<Workload>, Shown>,
     by_process: Vec<Sample>,
     pub unattributed_joules: Option<f64>,
@@ -25,34 +25,36 @@ struct Shown {
     memory_bytes: Option<f64>,
 }
 
-impl Series {
+impl WorkloadSeries {
     /// Counts a tick. `utilization` is the GPU's.
-    pub fn advance(&mut self, parties: Parties, utilization: Option<f64>, limits: Limits) {
+    pub fn advance(&mut self, tenants: Tenants, utilization: Option<f64>, limits: Limits) {
         if limits.by_process {
-            self.by_process = by_process(&parties, utilization, limits.series);
+            self.by_process = by_process(&tenants, utilization, limits.series);
         }
-        let in_doubt = parties.in_doubt;
+        let in_doubt = tenants.in_doubt;
         let other = self.shown.last_entry();
         let other = other.filter(|last| last.key().kind == WorkloadKind::Other);
         let mut other = other.map(|other| other.remove()).unwrap_or_default();
         // Both are in order, and mostly the same.
-        let (mut parties, mut new) = (parties.by_workload.into_iter().peekable(), Vec::new());
+        let (mut tenants, mut new) = (tenants.by_workload.into_iter().peekable(), Vec::new());
         self.shown.retain(|workload, shown| {
-            while let Some(party) = parties.next_if(|&(its, _)| its != workload && its < workload) {
-                new.push(party);
+            while let Some(tenant) = tenants.next_if(|&(its, _)| its != workload && its < workload)
+            {
+                new.push(tenant);
             }
-            let own = parties.next_if(|&(its, _)| its == workload);
-            own.map(|(_, party)| shown.count(party, in_doubt)).is_some()
+            let own = tenants.next_if(|&(its, _)| its == workload);
+            own.map(|(_, tenant)| shown.count(tenant, in_doubt))
+                .is_some()
         });
-        let mut rest: Option<Party> = None;
-        for (workload, party) in new.into_iter().chain(parties) {
+        let mut rest: Option<Tenant> = None;
+        for (workload, tenant) in new.into_iter().chain(tenants) {
             if self.shown.len() < limits.series {
                 self.shown
                     .entry(workload.clone())
                     .or_default()
-                    .count(party, in_doubt);
+                    .count(tenant, in_doubt);
             } else {
-                merge(rest.get_or_insert_default(), party);
+                merge(rest.get_or_insert_default(), tenant);
             }
         }
         if let Some(rest) = rest {
@@ -91,21 +93,21 @@ impl Series {
 }
 
 impl Shown {
-    fn count(&mut self, party: Party, in_doubt: bool) {
-        self.total.add(&party.amounts);
-        let processes = party.processes.len() as f64;
+    fn count(&mut self, tenant: Tenant, in_doubt: bool) {
+        self.total.add(&tenant.amounts);
+        let processes = tenant.processes.len() as f64;
         self.processes = (processes > 0.0 || !in_doubt).then_some(processes);
-        self.memory_bytes = party.amounts.peak_memory_bytes;
-        self.holds = party.holds;
+        self.memory_bytes = tenant.amounts.peak_memory_bytes;
+        self.holds = tenant.holds;
     }
 }
 
-fn merge<'a>(rest: &mut Party<'a>, party: Party<'a>) {
-    let sizes = [&*rest, &party].map(|party| party.amounts.peak_memory_bytes);
-    rest.amounts.add(&party.amounts);
+fn merge<'a>(rest: &mut Tenant<'a>, tenant: Tenant<'a>) {
+    let sizes = [&*rest, &tenant].map(|tenant| tenant.amounts.peak_memory_bytes);
+    rest.amounts.add(&tenant.amounts);
     rest.amounts.peak_memory_bytes = sizes.into_iter().flatten().reduce(|a, b| a + b);
-    rest.processes.extend(party.processes);
-    for instance in party.holds {
+    rest.processes.extend(tenant.processes);
+    for instance in tenant.holds {
         if !rest.holds.contains(&instance) {
             rest.holds.push(instance);
         }
@@ -118,10 +120,10 @@ fn rounded(value: f64) -> f64 {
 }
 
 /// The processes with most memory.
-fn by_process(parties: &Parties, utilization: Option<f64>, limit: usize) -> Vec<Sample> {
+fn by_process(tenants: &Tenants, utilization: Option<f64>, limit: usize) -> Vec<Sample> {
     let mut samples = Vec::new();
-    let mut all: Vec<_> = (parties.by_workload.iter())
-        .flat_map(|(workload, party)| party.processes.iter().map(move |own| (workload, own)))
+    let mut all: Vec<_> = (tenants.by_workload.iter())
+        .flat_map(|(workload, tenant)| tenant.processes.iter().map(move |own| (workload, own)))
         .collect();
     // One process can be on two MIG instances, and a series must not come twice.
     all.sort_by_key(|(_, (process, _))| process.pid);

@@ -27,11 +27,11 @@ pub fn gpu(index: u32) -> Gpu {
 
 /// One GPU, whose counter gains 100 J a tick of one second.
 struct Host {
-    tracker: Tracker,
+    tracker: Accounting,
     now: Moment,
     joules: f64,
     readings: Vec<Sample>,
-    holds: Option<Vec<Hold>>,
+    holds: Option<Vec<Allocation>>,
     processes: Vec<(Process, Owner)>,
     benchmarked: bool,
     page: Vec<Sample>,
@@ -52,7 +52,7 @@ impl Host {
             series,
             by_process: false,
         };
-        let mut tracker = Tracker::new(limits, Duration::from_secs(1), &[Origin::Kubelet]);
+        let mut tracker = Accounting::new(limits, Duration::from_secs(1), &[Origin::Kubelet]);
         tracker.observe(&Record::Inventory(vec![gpu(0)]));
         let mut host = Self {
             tracker,
@@ -73,7 +73,7 @@ impl Host {
         let device = Device::of_plugin(id).unwrap();
         self.holds
             .get_or_insert_default()
-            .push(Hold { workload, device });
+            .push(Allocation { workload, device });
     }
 
     fn start(&mut self, owner: Owner, percent: Option<u32>) -> &mut Process {
@@ -91,16 +91,16 @@ impl Host {
         self.now = self.now + Duration::from_secs(1);
         self.joules += 100.0;
         let listing = (self.holds.clone()).map_or(Listing::failed("down".into()), Listing::whole);
-        self.tracker.hear(Origin::Kubelet, listing, self.now);
+        self.tracker.handle(Origin::Kubelet, listing, self.now);
         self.tracker
-            .hear(Origin::Proc, Listing::default(), self.now);
+            .handle(Origin::Proc, Listing::default(), self.now);
         let owners = self
             .processes
             .iter()
             .map(|(own, owner)| (own.pid, Arc::new(owner.clone())));
         let benchmarked = Vec::from_iter(self.benchmarked.then(|| gpu(0).uuid));
         self.tracker.name(owners.collect(), &benchmarked, self.now);
-        let records = self.tracker.review(self.now);
+        let records = self.tracker.tick(self.now);
         self.keep(records);
     }
 
@@ -131,7 +131,7 @@ impl Host {
     }
 
     fn keep(&mut self, records: impl IntoIterator<Item = Record>) {
-        for record in records.into_iter().chain(self.tracker.news()) {
+        for record in records.into_iter().chain(self.tracker.take_changes()) {
             match record {
                 Record::Frame(frame) if frame.gpu.is_some() => self.page = frame.samples,
                 Record::Usage(usages) => usages.iter().for_each(|usage| {

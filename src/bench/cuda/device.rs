@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
-use super::properties::Card;
+use super::properties::Properties;
 use crate::bench::suite::Module;
-use crate::bench::worker::Fault;
-use crate::bench::worker::guard::Watch;
+use crate::bench::worker::RunError;
+use crate::bench::worker::guard::Guard;
 use crate::model::Uuid;
 
 /// As in `kernels/common.h`.
@@ -70,7 +70,7 @@ pub struct Timing {
 }
 
 pub struct Device {
-    pub card: Card,
+    pub properties: Properties,
     /// A whole number of the largest tile, also when cut in two or three.
     pub arena: Buffer,
     /// Memory of the peer, if there is one and it can be reached directly.
@@ -88,17 +88,17 @@ pub struct Device {
 
 impl Device {
     /// Makes a context on the watched GPU, and leaves it current.
-    pub fn open(watch: &Watch) -> Result<Self, Fault> {
-        watch.move_near();
+    pub fn open(guard: &Guard) -> Result<Self, RunError> {
+        guard.move_near();
         // SAFETY: this only tries to load the library.
         if !unsafe { sys::is_culib_present() } {
-            return Err(Fault::Other(
+            return Err(RunError::Other(
                 "libcuda.so.1 is missing; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility".into(),
             ));
         }
-        let (used_before, start) = (watch.used_bytes(), Instant::now());
+        let (used_before, start) = (guard.used_bytes(), Instant::now());
         result::init()?;
-        let handle = find(watch.uuid())?;
+        let handle = find(guard.uuid())?;
         let context = enter(handle)?;
         let context_start = start.elapsed();
         let event = || result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT);
@@ -107,7 +107,7 @@ impl Device {
             bytes: 0,
         };
         let mut device = Self {
-            card: describe(handle)?,
+            properties: describe(handle)?,
             handle,
             context,
             arena: unallocated,
@@ -122,11 +122,11 @@ impl Device {
         };
         let granule = 6 * crate::bench::methods::memory::LARGEST_TILE_BYTES;
         let granules = device
-            .card
-            .arena_bytes(watch.used_bytes().saturating_sub(used_before))
+            .properties
+            .arena_bytes(guard.used_bytes().saturating_sub(used_before))
             / granule;
         if granules == 0 {
-            return Err(Fault::Other(
+            return Err(RunError::Other(
                 "a CUDA context alone takes the 5% of this card that a run may use".into(),
             ));
         }
@@ -137,7 +137,7 @@ impl Device {
     }
 
     /// Takes memory on `peer` as [`Self::peer`], if that GPU can be reached directly.
-    pub fn reach(&mut self, peer: &Uuid) -> Result<(), Fault> {
+    pub fn reach(&mut self, peer: &Uuid) -> Result<(), RunError> {
         let peer = find(peer)?;
         if self.can_reach(peer)? {
             let context = enter(peer)?;
@@ -153,7 +153,7 @@ impl Device {
         &mut self,
         peer: &Self,
         work: impl FnOnce(&mut Self) -> T,
-    ) -> Result<Option<T>, Fault> {
+    ) -> Result<Option<T>, RunError> {
         if !self.can_reach(peer.handle)? {
             return Ok(None);
         }
@@ -163,7 +163,7 @@ impl Device {
         Ok(Some(outcome))
     }
 
-    fn can_reach(&self, peer: sys::CUdevice) -> Result<bool, Fault> {
+    fn can_reach(&self, peer: sys::CUdevice) -> Result<bool, RunError> {
         let mut direct = 0;
         // SAFETY: both handles came from the driver, and `direct` outlives the call.
         unsafe { sys::cuDeviceCanAccessPeer(&mut direct, self.handle, peer) }.result()?;
@@ -171,7 +171,7 @@ impl Device {
     }
 
     /// Changes the access in both directions, and leaves this GPU's context current.
-    fn set_peer_access(&self, peer: sys::CUcontext, allowed: bool) -> Result<(), Fault> {
+    fn set_peer_access(&self, peer: sys::CUcontext, allowed: bool) -> Result<(), RunError> {
         for (from, to) in [(peer, self.context), (self.context, peer)] {
             // SAFETY: both contexts stay retained, and each is current while its access changes.
             unsafe {
@@ -186,7 +186,7 @@ impl Device {
     }
 
     /// The memory that could still be allocated.
-    pub fn free_bytes(&self) -> Result<u64, Fault> {
+    pub fn free_bytes(&self) -> Result<u64, RunError> {
         Ok(result::mem_get_info()?.0 as u64)
     }
 
@@ -202,7 +202,7 @@ impl Device {
             start.elapsed().as_nanos() as u64;
     }
 
-    pub fn allocate(&mut self, bytes: u64) -> Result<Buffer, Fault> {
+    pub fn allocate(&mut self, bytes: u64) -> Result<Buffer, RunError> {
         let start = Instant::now();
         // SAFETY: the memory is only ever touched by the GPU.
         let address = unsafe { result::malloc_sync(bytes as usize) }?;
@@ -211,7 +211,7 @@ impl Device {
         Ok(Buffer { address, bytes })
     }
 
-    pub fn free(&mut self, buffer: Buffer) -> Result<(), Fault> {
+    pub fn free(&mut self, buffer: Buffer) -> Result<(), RunError> {
         let start = Instant::now();
         // SAFETY: the driver refuses an address that it did not hand out.
         unsafe { result::free_sync(buffer.address) }?;
@@ -219,7 +219,7 @@ impl Device {
         Ok(())
     }
 
-    pub fn pinned(&mut self) -> Result<Buffer, Fault> {
+    pub fn pinned(&mut self) -> Result<Buffer, RunError> {
         if let Some(pinned) = self.pinned {
             return Ok(pinned);
         }
@@ -229,21 +229,21 @@ impl Device {
         Ok(*self.pinned.insert(Buffer { address, bytes }))
     }
 
-    pub fn enqueue_zero(&self, buffer: Buffer) -> Result<(), Fault> {
+    pub fn enqueue_zero(&self, buffer: Buffer) -> Result<(), RunError> {
         // SAFETY: the buffer is device memory.
         Ok(unsafe {
             result::memset_d8_async(buffer.address, 0, buffer.bytes as usize, Stream::DEFAULT.0)
         }?)
     }
 
-    fn zero(&mut self, buffer: Buffer) -> Result<(), Fault> {
+    fn zero(&mut self, buffer: Buffer) -> Result<(), RunError> {
         let start = Instant::now();
         self.enqueue_zero(buffer)?;
         self.account("cudaMemSet0", 1, start);
         Ok(())
     }
 
-    pub fn enqueue_copy(&self, to: Buffer, from: Buffer, stream: Stream) -> Result<(), Fault> {
+    pub fn enqueue_copy(&self, to: Buffer, from: Buffer, stream: Stream) -> Result<(), RunError> {
         // SAFETY: both are the driver's allocations, never freed, and neither is overrun.
         Ok(unsafe {
             sys::cuMemcpyAsync(
@@ -256,7 +256,7 @@ impl Device {
         .result()?)
     }
 
-    pub fn synchronize(&self) -> Result<(), Fault> {
+    pub fn synchronize(&self) -> Result<(), RunError> {
         Ok(result::ctx::synchronize()?)
     }
 
@@ -266,8 +266,9 @@ impl Device {
         name: &str,
         blocks: u32,
         threads: u32,
-    ) -> Result<Kernel, Fault> {
-        let text = |text: &str| CString::new(text).map_err(|error| Fault::Other(error.to_string()));
+    ) -> Result<Kernel, RunError> {
+        let text =
+            |text: &str| CString::new(text).map_err(|error| RunError::Other(error.to_string()));
         let loaded = match self.modules.get(&module) {
             Some(loaded) => *loaded,
             // SAFETY: the image is PTX that ends in a NUL, and outlives the call.
@@ -284,7 +285,7 @@ impl Device {
     }
 
     /// Each of `arguments` is a pointer or a `u32`, in the order of the kernel's parameters.
-    pub fn launch(&mut self, kernel: Kernel, arguments: &[u64]) -> Result<(), Fault> {
+    pub fn launch(&mut self, kernel: Kernel, arguments: &[u64]) -> Result<(), RunError> {
         let mut pointers: Vec<*mut c_void> = arguments
             .iter()
             .map(|slot| std::ptr::from_ref(slot).cast_mut().cast())
@@ -314,12 +315,12 @@ impl Device {
     }
 
     /// The wrapping sum of what kernels have counted since the last call.
-    pub fn take_tally(&mut self) -> Result<u32, Fault> {
+    pub fn take_tally(&mut self) -> Result<u32, RunError> {
         Ok(self.take_slots()?.into_iter().fold(0, u32::wrapping_add))
     }
 
     /// What kernels have counted in each slot of the tally since the last call.
-    pub fn take_slots(&mut self) -> Result<Vec<u32>, Fault> {
+    pub fn take_slots(&mut self) -> Result<Vec<u32>, RunError> {
         self.synchronize()?;
         let (start, mut slots) = (Instant::now(), vec![0u32; TALLY_SLOTS]);
         // SAFETY: the tally is as long as `slots`, and the copy has ended when the call returns.
@@ -334,8 +335,8 @@ impl Device {
     pub fn time(
         &mut self,
         repetitions: u32,
-        mut work: impl FnMut(&mut Self) -> Result<(), Fault>,
-    ) -> Result<Timing, Fault> {
+        mut work: impl FnMut(&mut Self) -> Result<(), RunError>,
+    ) -> Result<Timing, RunError> {
         work(self)?;
         let seconds = self.time_once(|device| (0..repetitions).try_for_each(|_| work(device)))?;
         Ok(Timing {
@@ -347,8 +348,8 @@ impl Device {
     /// The seconds that the GPU takes over `work`.
     pub fn time_once(
         &mut self,
-        work: impl FnOnce(&mut Self) -> Result<(), Fault>,
-    ) -> Result<f64, Fault> {
+        work: impl FnOnce(&mut Self) -> Result<(), RunError>,
+    ) -> Result<f64, RunError> {
         let [start, end] = self.events;
         // SAFETY: events are never destroyed.
         let record = |event| unsafe { result::event::record(event, Stream::DEFAULT.0) };
@@ -359,7 +360,7 @@ impl Device {
         // SAFETY: both events have been recorded and reached.
         let milliseconds = unsafe { result::event::elapsed(start, end) }?;
         if !milliseconds.is_normal() || milliseconds < 0.0 {
-            return Err(Fault::Other(format!(
+            return Err(RunError::Other(format!(
                 "the GPU's timer gave {milliseconds} ms; see the kernel log"
             )));
         }
@@ -370,8 +371,8 @@ impl Device {
     pub fn time_for(
         &mut self,
         seconds: f64,
-        mut work: impl FnMut(&mut Self) -> Result<(), Fault>,
-    ) -> Result<Timing, Fault> {
+        mut work: impl FnMut(&mut Self) -> Result<(), RunError>,
+    ) -> Result<Timing, RunError> {
         let first = self.time(1, &mut work)?;
         let repetitions = (seconds / first.seconds).min(500.0) as u32;
         if repetitions < 2 {
@@ -386,7 +387,7 @@ impl Device {
 }
 
 /// CUDA's ordinals differ from NVML's indices, so the GPU is looked up by its UUID.
-fn find(gpu: &Uuid) -> Result<sys::CUdevice, Fault> {
+fn find(gpu: &Uuid) -> Result<sys::CUdevice, RunError> {
     let wanted = gpu.as_str().trim_start_matches("GPU-").replace('-', "");
     for ordinal in 0..result::device::get_count()? {
         let handle = result::device::get(ordinal)?;
@@ -397,19 +398,19 @@ fn find(gpu: &Uuid) -> Result<sys::CUdevice, Fault> {
             return Ok(handle);
         }
     }
-    Err(Fault::Other(format!(
+    Err(RunError::Other(format!(
         "CUDA does not list {gpu}; check that this process may open its /dev/nvidia* file"
     )))
 }
 
 /// A stream that is ordered with the default one, whose events can therefore time it.
-fn stream() -> Result<Stream, Fault> {
+fn stream() -> Result<Stream, RunError> {
     Ok(Stream(result::stream::create(
         result::stream::StreamKind::Default,
     )?))
 }
 
-fn enter(handle: sys::CUdevice) -> Result<sys::CUcontext, Fault> {
+fn enter(handle: sys::CUdevice) -> Result<sys::CUcontext, RunError> {
     // SAFETY: the handle came from the driver, and the context is never released.
     unsafe {
         let context = result::primary_ctx::retain(handle)?;
@@ -418,7 +419,7 @@ fn enter(handle: sys::CUdevice) -> Result<sys::CUcontext, Fault> {
     }
 }
 
-fn describe(handle: sys::CUdevice) -> Result<Card, Fault> {
+fn describe(handle: sys::CUdevice) -> Result<Properties, RunError> {
     let get = |attribute| {
         // SAFETY: the handle came from the driver.
         unsafe { result::device::get_attribute(handle, attribute) }.map(|value| value.max(0) as u32)
@@ -429,7 +430,7 @@ fn describe(handle: sys::CUdevice) -> Result<Card, Fault> {
         * f64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?)
         / 8.0;
     let integrated = get(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
-    Ok(Card {
+    Ok(Properties {
         capability: (
             get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,

@@ -4,7 +4,7 @@ use crate::bench::Benchmark;
 use crate::bench::suite::Module;
 
 #[derive(Clone, Debug)]
-pub struct Card {
+pub struct Properties {
     pub capability: (u32, u32),
     pub multiprocessors: u32,
     pub threads_per_multiprocessor: u32,
@@ -15,7 +15,7 @@ pub struct Card {
     pub fp32_per_fp64: u32,
 }
 
-impl Card {
+impl Properties {
     /// Whether every kernel has run on a real card of this architecture.
     pub fn is_proven(&self) -> bool {
         self.capability == (9, 0)
@@ -70,8 +70,8 @@ impl Card {
 mod tests {
     use super::*;
 
-    fn a100() -> Card {
-        Card {
+    fn a100() -> Properties {
+        Properties {
             capability: (8, 0),
             multiprocessors: 108,
             threads_per_multiprocessor: 2048,
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn an_unknown_architecture_or_clock_has_no_peak() {
-        let future = Card {
+        let future = Properties {
             capability: (14, 0),
             ..a100()
         };
@@ -103,17 +103,17 @@ mod tests {
 
     #[test]
     fn buffers_shrink_with_the_card_and_make_room_for_the_context() {
-        for (card, context, arena) in [
+        for (properties, context, arena) in [
             (81920, 530, 1280),
             (16384, 100, 511),
             (10240, 240, 212),
             (2048, 200, 0),
         ] {
-            let card = Card {
-                memory_bytes: card << 20,
+            let properties = Properties {
+                memory_bytes: properties << 20,
                 ..a100()
             };
-            assert_eq!(card.arena_bytes(context << 20) >> 20, arena);
+            assert_eq!(properties.arena_bytes(context << 20) >> 20, arena);
         }
     }
 }

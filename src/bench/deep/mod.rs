@@ -16,8 +16,8 @@ use rounds::Rounds;
 pub use vitals::Vitals;
 
 use super::protocol::Work;
-use super::runner::active_run::Turn;
-use super::{Benchmark, Ledger, Message, Onlooker, Settings, Skip, Stop};
+use super::runner::active_run::ActiveRun;
+use super::{Baselines, Benchmark, Message, RunObserver, Settings, Skip, Stop};
 use crate::model::{BenchResult, Gpu, Record, Uuid};
 use crate::reservations::Claims;
 
@@ -42,7 +42,7 @@ pub trait Observer: Sync {
     /// `how` says what was wrong. Only the first wrong output of each benchmark is told.
     fn wrong(&self, gpu: &Gpu, benchmark: Benchmark, how: &str);
     /// A reason to end the GPU's check at once. It is asked for many times a second.
-    fn objection(&self, gpu: &Gpu) -> Option<Skip>;
+    fn abort_reason(&self, gpu: &Gpu) -> Option<Skip>;
 }
 
 pub struct Check {
@@ -93,7 +93,7 @@ impl Check {
     ) -> Result<(), Stop> {
         let mut turns = Vec::new();
         for gpu in &self.gpus {
-            turns.push(Turn::take(
+            turns.push(ActiveRun::take(
                 claims,
                 settings,
                 vec![gpu.uuid.clone()],
@@ -103,7 +103,7 @@ impl Check {
         let links_time = LINKS_TIME * self.gpus.len() as u32;
         let load = Work::Load(self.duration - links_time.min(self.duration / 2));
         // A run that is stuck in the driver keeps its claim until the check ends.
-        let stuck: Vec<Turn> = thread::scope(|scope| {
+        let stuck: Vec<ActiveRun> = thread::scope(|scope| {
             let start = |(mut turn, gpu)| {
                 let load = load.clone();
                 scope.spawn(move || {
@@ -125,7 +125,7 @@ impl Check {
         let passed: Vec<&Gpu> = self.gpus.iter().filter(passed).collect();
         if !passed.is_empty() {
             let uuids = passed.iter().map(|gpu| gpu.uuid.clone()).collect();
-            match Turn::take(claims, settings, uuids, &stuck) {
+            match ActiveRun::take(claims, settings, uuids, &stuck) {
                 Ok(mut turn) => self.attend(&mut turn, Work::Links, passed, observer),
                 Err(stop) => self.end(&passed, Some(stop)),
             }
@@ -133,7 +133,7 @@ impl Check {
         Ok(())
     }
 
-    fn attend(&self, turn: &mut Turn, work: Work, gpus: Vec<&Gpu>, observer: &dyn Observer) {
+    fn attend(&self, turn: &mut ActiveRun, work: Work, gpus: Vec<&Gpu>, observer: &dyn Observer) {
         let is_load = matches!(work, Work::Load(_));
         let mut listener = Listener {
             check: self,
@@ -157,14 +157,14 @@ impl Check {
     }
 
     /// Judges what has been measured and observed, for each GPU in turn.
-    pub fn outcomes(&self, ledger: &Ledger) -> Vec<Outcome> {
+    pub fn outcomes(&self, baselines: &Baselines) -> Vec<Outcome> {
         let mut state = std::mem::take(&mut *self.state());
         let config = format!("duration={}s", self.duration.as_secs_f64());
         let rounds = std::mem::take(&mut state.rounds);
         let mut outcomes: Vec<Outcome> = (self.gpus.iter())
             .map(|gpu| std::mem::take(state.of(&gpu.uuid)))
             .collect();
-        rounds.judge(&self.gpus, ledger, &config, &mut outcomes);
+        rounds.judge(&self.gpus, baselines, &config, &mut outcomes);
         for (gpu, outcome) in self.gpus.iter().zip(&mut outcomes) {
             outcome
                 .vitals
@@ -185,8 +185,8 @@ struct Listener<'a> {
     observer: &'a dyn Observer,
 }
 
-impl Onlooker for Listener<'_> {
-    fn hear(&mut self, message: &Message) {
+impl RunObserver for Listener<'_> {
+    fn handle(&mut self, message: &Message) {
         let mut state = self.check.state();
         let first = state.of(&self.gpus[0].uuid);
         match message {
@@ -211,7 +211,7 @@ impl Onlooker for Listener<'_> {
         }
     }
 
-    fn objection(&self) -> Option<Skip> {
-        (self.gpus.iter()).find_map(|gpu| self.observer.objection(gpu))
+    fn abort_reason(&self) -> Option<Skip> {
+        (self.gpus.iter()).find_map(|gpu| self.observer.abort_reason(gpu))
     }
 }

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 
 use super::{LEAST_ROUNDS, Outcome};
 use crate::bench::protocol::{Measurement, Round};
-use crate::bench::{Benchmark, Ledger, Stop, median, verdict};
+use crate::bench::{Baselines, Benchmark, Stop, median, verdict};
 use crate::model::{BenchResult, Gpu, Timestamp, Uuid, Verdict};
 
 const SPOILT_BY_HOST: &str = "every direct copy between GPUs arrived wrong, although each GPU passed alone; that is the host's fault: turn off ACS on its PCIe switches, or set the IOMMU to passthrough";
 
 /// By GPU, benchmark and peer.
 #[derive(Default)]
-pub struct Rounds(BTreeMap<(Uuid, Benchmark, Option<Uuid>), Series>);
+pub struct Rounds(BTreeMap<(Uuid, Benchmark, Option<Uuid>), BenchmarkRounds>);
 
-struct Series {
+struct BenchmarkRounds {
     started: Timestamp,
     last: Measurement,
     /// The rate of each round whose output was right.
@@ -33,7 +33,7 @@ impl Rounds {
         let measured = &round.measurement;
         let peer = measured.conditions.peer.clone();
         let key = (round.gpu.clone(), measured.benchmark, peer);
-        let series = self.0.entry(key).or_insert_with(|| Series {
+        let series = self.0.entry(key).or_insert_with(|| BenchmarkRounds {
             started: measured.started,
             last: measured.clone(),
             values: Vec::new(),
@@ -72,13 +72,19 @@ impl Rounds {
     }
 
     /// Adds the results to `outcomes`, which are in the order of `gpus`.
-    pub fn judge(&self, gpus: &[Gpu], ledger: &Ledger, config: &str, outcomes: &mut [Outcome]) {
+    pub fn judge(
+        &self,
+        gpus: &[Gpu],
+        baselines: &Baselines,
+        config: &str,
+        outcomes: &mut [Outcome],
+    ) {
         let of = |gpu: &Gpu| {
             let own = self.0.iter().filter(|((own, ..), _)| *own == gpu.uuid);
             Vec::from_iter(own.map(|((_, benchmark, _), series)| (*benchmark, series)))
         };
         // Siblings are compared as they are in this very check.
-        let mut present = Ledger::default();
+        let mut present = Baselines::default();
         for gpu in gpus {
             let passed = of(gpu).into_iter();
             let passed = passed.filter_map(|(_, series)| series.quarter(3, gpu, config));
@@ -88,7 +94,8 @@ impl Rounds {
         let is_hosts_fault = copies.all(|(_, series)| series.wrong_rounds > 0);
         for (gpu, outcome) in gpus.iter().zip(outcomes) {
             for (benchmark, series) in of(gpu) {
-                let has_worked = [ledger, &present].map(|known| known.has_worked(benchmark, gpu));
+                let has_worked =
+                    [baselines, &present].map(|known| known.has_worked(benchmark, gpu));
                 if benchmark.is_peer_copy() && is_hosts_fault {
                     outcome.stop = Some(Stop::Failed(SPOILT_BY_HOST.into()));
                 } else if series.is_unproven && has_worked == [false; 2] {
@@ -102,7 +109,7 @@ impl Rounds {
                     [2, 3].map(|which| series.quarter(which, gpu, config))
                 {
                     let references = verdict::References {
-                        own: ledger.references(benchmark, &last).own,
+                        own: baselines.references(benchmark, &last).own,
                         siblings: present.references(benchmark, &last).siblings,
                     };
                     let judged = verdict::judge(benchmark, Some(&earlier), last, references);
@@ -118,7 +125,7 @@ impl Rounds {
     }
 }
 
-impl Series {
+impl BenchmarkRounds {
     fn result(&self, gpu: &Gpu, config: &str, value: Result<f64, String>) -> BenchResult {
         let measurement = Measurement {
             started: self.started,

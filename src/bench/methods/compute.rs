@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use crate::bench::Benchmark;
 use crate::bench::cuda::device::{Device, Kernel};
-use crate::bench::cuda::properties::Card;
-use crate::bench::worker::Fault;
+use crate::bench::cuda::properties::Properties;
+use crate::bench::worker::RunError;
 use crate::bench::worker::session::{Config, Plan};
 
 /// Long enough that a kernel's start and end do not count, short enough to give way at once.
@@ -14,8 +14,8 @@ pub const LAUNCH_SECONDS: f64 = 2e-3;
 /// The loop count that makes each kernel last [`LAUNCH_SECONDS`] on this card.
 pub type Rounds = HashMap<Kernel, u32>;
 
-pub fn plan(benchmark: Benchmark, card: &Card) -> Result<Plan, Fault> {
-    let resident = |row: &[i64]| row[0] * row[1] <= card.threads_per_multiprocessor.into();
+pub fn plan(benchmark: Benchmark, properties: &Properties) -> Result<Plan, RunError> {
+    let resident = |row: &[i64]| row[0] * row[1] <= properties.threads_per_multiprocessor.into();
     match benchmark {
         // A thread takes over 128 registers, so a multiprocessor holds three warp groups.
         Benchmark::TensorWgmma => Plan::new(
@@ -101,9 +101,9 @@ pub fn sample(
     benchmark: Benchmark,
     config: Config<'_>,
     seconds: f64,
-) -> Result<f64, Fault> {
+) -> Result<f64, RunError> {
     let work = work(benchmark, config);
-    let blocks = config.get("blocks_per_sm") * device.card.multiprocessors;
+    let blocks = config.get("blocks_per_sm") * device.properties.multiprocessors;
     let kernel = device.kernel(
         benchmark.module(),
         &work.name,
@@ -118,12 +118,12 @@ pub fn sample(
         let outputs = (threads * work.outputs).wrapping_mul(timing.repetitions);
         let wrong = outputs.wrapping_sub(device.take_tally()?);
         if wrong != 0 {
-            let fault = if benchmark.is_tensor() && wrong > outputs / 2 {
-                Fault::Garbled
+            let error = if benchmark.is_tensor() && wrong > outputs / 2 {
+                RunError::Garbled
             } else {
-                Fault::Wrong
+                RunError::Wrong
             };
-            return Err(fault(format!("{wrong} of {outputs} results were wrong")));
+            return Err(error(format!("{wrong} of {outputs} results were wrong")));
         }
         if timing.seconds >= LAUNCH_SECONDS || *rounds == work.most_rounds {
             let multiply_adds =

@@ -6,10 +6,10 @@ use super::memory::Pattern;
 use crate::bench::Benchmark;
 use crate::bench::cuda::device::Device;
 use crate::bench::suite::Module;
-use crate::bench::worker::Fault;
+use crate::bench::worker::RunError;
 
 /// Seconds an operation.
-pub fn sample(device: &mut Device, benchmark: Benchmark, seconds: f64) -> Result<f64, Fault> {
+pub fn sample(device: &mut Device, benchmark: Benchmark, seconds: f64) -> Result<f64, RunError> {
     let bytes = device.transfer_bytes() / 2;
     match benchmark {
         Benchmark::Launch => {
@@ -18,7 +18,7 @@ pub fn sample(device: &mut Device, benchmark: Benchmark, seconds: f64) -> Result
                 device.time_for(seconds, |device| device.launch(kernel, &[device.tally()]))?;
             match device.take_tally()? {
                 ran if ran == timing.repetitions => Ok(timing.seconds),
-                ran => Err(Fault::Wrong(format!(
+                ran => Err(RunError::Wrong(format!(
                     "{} launches counted to {ran}",
                     timing.repetitions
                 ))),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::bench::Benchmark;
 use crate::bench::cuda::device::{Buffer, Device};
 use crate::bench::suite::Module;
-use crate::bench::worker::Fault;
+use crate::bench::worker::RunError;
 use crate::bench::worker::session::{Config, Plan};
 
 pub const VECTOR_BYTES: u64 = 16;
@@ -61,8 +61,13 @@ impl Pattern {
             .wrapping_add(self.step.wrapping_mul(steps))
     }
 
-    pub fn write(self, device: &mut Device, buffer: Buffer) -> Result<Self, Fault> {
-        let fill = device.kernel(Module::Memory, "fill", device.card.multiprocessors * 8, 256)?;
+    pub fn write(self, device: &mut Device, buffer: Buffer) -> Result<Self, RunError> {
+        let fill = device.kernel(
+            Module::Memory,
+            "fill",
+            device.properties.multiprocessors * 8,
+            256,
+        )?;
         device.launch(
             fill,
             &[
@@ -75,10 +80,10 @@ impl Pattern {
         Ok(self)
     }
 
-    pub fn check(self, device: &mut Device, buffer: Buffer) -> Result<(), Fault> {
+    pub fn check(self, device: &mut Device, buffer: Buffer) -> Result<(), RunError> {
         match self.count_wrong(device, buffer)? {
             0 => Ok(()),
-            wrong => Err(Fault::Wrong(format!(
+            wrong => Err(RunError::Wrong(format!(
                 "{wrong} of {} words were wrong",
                 buffer.bytes / 4
             ))),
@@ -86,11 +91,11 @@ impl Pattern {
     }
 
     /// The number of words in `buffer` that differ from the pattern.
-    pub fn count_wrong(self, device: &mut Device, buffer: Buffer) -> Result<u32, Fault> {
+    pub fn count_wrong(self, device: &mut Device, buffer: Buffer) -> Result<u32, RunError> {
         let count = device.kernel(
             Module::Memory,
             "count_right",
-            device.card.multiprocessors * 8,
+            device.properties.multiprocessors * 8,
             256,
         )?;
         let arguments = [
@@ -105,9 +110,9 @@ impl Pattern {
     }
 }
 
-pub fn plan(device: &Device) -> Result<Plan, Fault> {
-    if device.arena.bytes < 4 * device.card.l2_bytes {
-        return Err(Fault::Unsupported(
+pub fn plan(device: &Device) -> Result<Plan, RunError> {
+    if device.arena.bytes < 4 * device.properties.l2_bytes {
+        return Err(RunError::Unsupported(
             "the memory that a run may take is not well beyond the L2 cache".into(),
         ));
     }
@@ -131,7 +136,7 @@ pub fn sample(
     benchmark: Benchmark,
     config: Config<'_>,
     seconds: f64,
-) -> Result<f64, Fault> {
+) -> Result<f64, RunError> {
     let (name, buffers) = match benchmark {
         Benchmark::MemoryCopy => ("copy", 2),
         Benchmark::MemoryTriad => ("triad", 3),
@@ -146,7 +151,7 @@ pub fn sample(
     );
     let blocks = match config.get("blocks_per_sm") {
         0 => vectors as u32 / (threads * unroll),
-        each => each * device.card.multiprocessors,
+        each => each * device.properties.multiprocessors,
     };
     let kernel = device.kernel(
         Module::Memory,
@@ -177,7 +182,9 @@ pub fn sample(
         _ => {
             let timing = time(device, &[b.address, vectors, device.tally()])?;
             if device.take_tally()? != source.sum(b.bytes / 4).wrapping_mul(timing.repetitions) {
-                return Err(Fault::Wrong("the sum of the words read was wrong".into()));
+                return Err(RunError::Wrong(
+                    "the sum of the words read was wrong".into(),
+                ));
             }
             // Over an even number of passes, a flipped high bit cancels out of the sum.
             source.check(device, b)?;

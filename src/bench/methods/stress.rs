@@ -8,7 +8,7 @@ use super::compute::{LAUNCH_SECONDS, longer};
 use crate::bench::Benchmark;
 use crate::bench::cuda::device::{Buffer, Device, Kernel};
 use crate::bench::suite::Module;
-use crate::bench::worker::Fault;
+use crate::bench::worker::RunError;
 
 /// The sizes of `Problem` in `kernels/deep.h`.
 const PRODUCT_ELEMENTS: u32 = 64 * 256;
@@ -37,7 +37,7 @@ impl Stress {
         benchmark: Benchmark,
         module: Module,
         problem: Buffer,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, RunError> {
         let name = benchmark.name().trim_start_matches("deep_");
         // The order is that of `Format` in `kernels/common.h`; the numbers are each line's length.
         let formats = [
@@ -56,7 +56,8 @@ impl Stress {
             _ => ("", 1024, 4, 256),
         };
         // Two blocks for each, so that no multiprocessor is left out where two blocks fit on one.
-        let blocks = device.card.multiprocessors * if module == Module::DeepWgmma { 1 } else { 2 };
+        let blocks =
+            device.properties.multiprocessors * if module == Module::DeepWgmma { 1 } else { 2 };
         let maker = device.kernel(Module::Deep, "make_problem", PRODUCT_ELEMENTS / 128, 128)?;
         Ok(Self {
             kernel: device.kernel(module, &format!("checked_{prefix}{name}"), blocks, threads)?,
@@ -70,7 +71,7 @@ impl Stress {
     }
 
     /// Keeps the GPU busy for about `time`, and gives the operations a second.
-    pub fn run(&mut self, device: &mut Device, time: Duration) -> Result<f64, Fault> {
+    pub fn run(&mut self, device: &mut Device, time: Duration) -> Result<f64, RunError> {
         let (start, threads) = (Instant::now(), self.kernel.blocks * self.kernel.threads);
         let (mut operations, mut seconds) = (0.0, 0.0);
         loop {
@@ -99,7 +100,7 @@ impl Stress {
         }
     }
 
-    fn launch(&mut self, device: &mut Device) -> Result<(), Fault> {
+    fn launch(&mut self, device: &mut Device) -> Result<(), RunError> {
         self.seed = self.seed.wrapping_add(1);
         let mut data = self.seed.into();
         if let Some((maker, problem, format)) = self.matrices {
@@ -110,7 +111,7 @@ impl Stress {
     }
 
     /// `slots` has the right and the wrong results of each multiprocessor in turn.
-    fn check(&self, slots: &[u32], results: u32) -> Result<(), Fault> {
+    fn check(&self, slots: &[u32], results: u32) -> Result<(), RunError> {
         let counts = slots.as_chunks::<2>().0;
         let right = counts.iter().map(|[right, _]| *right);
         let wrong = results.wrapping_sub(right.fold(0, u32::wrapping_add));
@@ -123,11 +124,11 @@ impl Stress {
             few if few.len() <= 8 => format!("wrong on multiprocessors {}", few.join(", ")),
             many => format!("wrong on {} multiprocessors", many.len()),
         };
-        let fault = if self.matrices.is_some() && wrong > results / 2 {
-            Fault::Garbled
+        let error = if self.matrices.is_some() && wrong > results / 2 {
+            RunError::Garbled
         } else {
-            Fault::Wrong
+            RunError::Wrong
         };
-        Err(fault(format!("{wrong} of {results} results were {place}")))
+        Err(error(format!("{wrong} of {results} results were {place}")))
     }
 }

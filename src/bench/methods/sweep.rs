@@ -2,7 +2,7 @@
 
 use super::memory::{Pattern, VECTOR_BYTES};
 use crate::bench::cuda::device::{Buffer, Device};
-use crate::bench::worker::Fault;
+use crate::bench::worker::RunError;
 
 /// The kernels count words in 32 bits, so the memory is taken in pieces.
 const LARGEST_PIECE_BYTES: u64 = 1 << 30;
@@ -18,10 +18,10 @@ pub struct Sweep {
 
 impl Sweep {
     /// Takes the free memory. The arena is swept too, so nothing else may use it from now on.
-    pub fn new(device: &mut Device) -> Result<Self, Fault> {
+    pub fn new(device: &mut Device) -> Result<Self, RunError> {
         let free = device.free_bytes()?;
         // A GPU without memory of its own would take all of the host's.
-        let mut left = match device.card.memory_bytes_per_second {
+        let mut left = match device.properties.memory_bytes_per_second {
             Some(_) => free - free / SPARED_SHARE,
             None => free / 2,
         };
@@ -32,7 +32,7 @@ impl Sweep {
                     pieces.push(piece);
                     left -= bytes;
                 }
-                Some(Err(fault)) if !fault.is_out_of_memory() => return Err(fault),
+                Some(Err(error)) if !error.is_out_of_memory() => return Err(error),
                 _ => bytes /= 2,
             }
         }
@@ -49,7 +49,7 @@ impl Sweep {
 
     /// Writes the next pattern, and gives the bytes written a second. Each pattern is followed by
     /// its inverse, so any two passes set and clear every bit.
-    pub fn write(&mut self, device: &mut Device) -> Result<f64, Fault> {
+    pub fn write(&mut self, device: &mut Device) -> Result<f64, RunError> {
         let pair = self.passes / 2;
         let pattern = |piece: usize| match pair % 4 {
             _ if self.passes % 2 == 1 => self.patterns[piece].inverted(),
@@ -68,7 +68,7 @@ impl Sweep {
     }
 
     /// Checks that the last pattern is still there.
-    pub fn check(&self, device: &mut Device) -> Result<(), Fault> {
+    pub fn check(&self, device: &mut Device) -> Result<(), RunError> {
         let (mut wrong, mut first, mut offset) = (0, None, 0);
         for (&piece, &pattern) in self.pieces.iter().zip(&self.patterns) {
             let count = pattern.count_wrong(device, piece)?;
@@ -83,7 +83,7 @@ impl Sweep {
             Some(byte) => format!("the first at byte {byte:#x} of the swept memory"),
             None => "but read right the next time".into(),
         };
-        Err(Fault::Wrong(format!(
+        Err(RunError::Wrong(format!(
             "{wrong} of {} words were wrong, {place}",
             offset / 4
         )))
@@ -91,14 +91,14 @@ impl Sweep {
 }
 
 /// The offset of the first wrong vector, found by halving; `None` if none is wrong any more.
-fn locate(device: &mut Device, piece: Buffer, pattern: Pattern) -> Result<Option<u64>, Fault> {
+fn locate(device: &mut Device, piece: Buffer, pattern: Pattern) -> Result<Option<u64>, RunError> {
     let (mut start, mut end) = (0, piece.bytes);
     let mut is_wrong = |start, end: u64| {
         let part = Buffer {
             address: piece.address + start,
             bytes: end - start,
         };
-        Ok::<_, Fault>(pattern.after(start).count_wrong(device, part)? > 0)
+        Ok::<_, RunError>(pattern.after(start).count_wrong(device, part)? > 0)
     };
     while end - start > VECTOR_BYTES {
         let middle = start.midpoint(end) / VECTOR_BYTES * VECTOR_BYTES;

@@ -5,10 +5,10 @@ use std::time::Instant;
 use super::memory::Pattern;
 use crate::bench::Benchmark;
 use crate::bench::cuda::device::{Buffer, Device};
-use crate::bench::worker::Fault;
+use crate::bench::worker::RunError;
 use crate::bench::worker::session::{Config, Plan};
 
-pub fn plan() -> Result<Plan, Fault> {
+pub fn plan() -> Result<Plan, RunError> {
     Plan::new(
         &[("pieces", &[1, 4, 16]), ("streams", &[1, 2, 4])],
         |row| row[0] >= row[1],
@@ -28,10 +28,10 @@ pub fn sample(
     benchmark: Benchmark,
     config: Config<'_>,
     seconds: f64,
-) -> Result<f64, Fault> {
+) -> Result<f64, RunError> {
     let far = match benchmark {
         Benchmark::PeerCopy => device.peer.ok_or_else(|| {
-            Fault::Unsupported("there is no idle GPU that this one can reach directly".into())
+            RunError::Unsupported("there is no idle GPU that this one can reach directly".into())
         })?,
         _ => device.pinned()?,
     };
@@ -49,7 +49,7 @@ pub fn round_trip(
     far: Buffer,
     Split { pieces, streams }: Split,
     seconds: f64,
-) -> Result<f64, Fault> {
+) -> Result<f64, RunError> {
     let [origin, back] = [0, 1].map(|index| device.arena.part(index, 2).head(far.bytes));
     let pattern = Pattern::fresh().write(device, origin)?;
     let inward = benchmark == Benchmark::HostToDevice;

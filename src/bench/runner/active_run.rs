@@ -5,35 +5,35 @@ use std::time::{Duration, Instant};
 
 use crate::bench::Settings;
 use crate::bench::protocol::{Message, Request, Skip, Stop, Work};
-use crate::child::{self, Child, Heard};
+use crate::child::{self, Child, Received};
 use crate::model::Uuid;
-use crate::reservations::{Claim, Claims, Held, Holder};
+use crate::reservations::{Claim, ClaimGuard, Claims, Holder};
 
-const LOOK_EVERY: Duration = Duration::from_millis(25);
+const POLL_EVERY: Duration = Duration::from_millis(25);
 /// The driver takes a moment to take a context apart.
 const REAPING: Duration = Duration::from_secs(5);
 
 /// Whoever asked for an examination.
-pub trait Onlooker {
-    fn hear(&mut self, _message: &Message) {}
+pub trait RunObserver {
+    fn handle(&mut self, _message: &Message) {}
 
     /// A reason to end the run at once. It is asked for many times a second.
-    fn objection(&self) -> Option<Skip> {
+    fn abort_reason(&self) -> Option<Skip> {
         None
     }
 }
 
-pub struct Turn {
+pub struct ActiveRun {
     claims: Claims,
     settings: Settings,
     /// A killed run that the driver has not let go of. It is dropped before its claim.
     stuck: Option<Child<Message>>,
-    held: Held,
+    held: ClaimGuard,
     /// Others' claims that need not be given way to.
     tolerated: Vec<Claim>,
 }
 
-impl Turn {
+impl ActiveRun {
     /// Claims `gpus`, unless a benchmark has a turn that is not one of `beside`.
     pub fn take(
         claims: &Claims,
@@ -64,7 +64,7 @@ impl Turn {
         self.stuck.is_some()
     }
 
-    fn give_way(&self, onlooker: &dyn Onlooker) -> Result<(), Stop> {
+    fn give_way(&self, observer: &dyn RunObserver) -> Result<(), Stop> {
         let in_the_way = |claim: &Claim| {
             !claim.is_benchmark()
                 && claim.touches(&self.held.claim.gpus)
@@ -73,18 +73,18 @@ impl Turn {
         let reason = match self.claims.all() {
             Err(_) => Some(Skip::Unknown),
             Ok(claims) if claims.iter().any(in_the_way) => Some(Skip::Reserved),
-            Ok(_) => onlooker.objection(),
+            Ok(_) => observer.abort_reason(),
         };
         reason.map_or(Ok(()), |reason| Err(Stop::Skipped(reason)))
     }
 
     /// Runs one child process, from its start until it is gone.
-    pub fn run(&mut self, work: Work, onlooker: &mut dyn Onlooker) -> Result<(), Stop> {
-        self.give_way(onlooker)?;
+    pub fn run(&mut self, work: Work, observer: &mut dyn RunObserver) -> Result<(), Stop> {
+        self.give_way(observer)?;
         let request = Request {
             gpus: self.held.claim.gpus.clone(),
             work,
-            watch: !self.settings.force,
+            gives_way: !self.settings.force,
         };
         let mut command = child::own_program("bench-run");
         let visible: Vec<&str> = request.gpus.iter().map(Uuid::as_str).collect();
@@ -96,23 +96,23 @@ impl Turn {
             .map_err(|error| failed(format!("cannot start the run: {error}")))?;
         let mut last_heard = Instant::now();
         let ending = loop {
-            let heard = child.listen(LOOK_EVERY);
+            let heard = child.listen(POLL_EVERY);
             // A wrong result counts even if the run must give way at that moment.
-            if let Heard::Message(message) = &heard {
-                onlooker.hear(message);
+            if let Received::Message(message) = &heard {
+                observer.handle(message);
             }
-            if let Err(stop) = self.give_way(onlooker) {
+            if let Err(stop) = self.give_way(observer) {
                 break Some(Err(stop));
             }
             match heard {
-                Heard::Message(Message::Stopped(stop)) => break Some(Err(stop)),
-                Heard::Message(Message::Finished { .. }) => break Some(Ok(())),
-                Heard::Message(_) => last_heard = Instant::now(),
-                Heard::Silence if last_heard.elapsed() > self.settings.timeout => {
+                Received::Message(Message::Stopped(stop)) => break Some(Err(stop)),
+                Received::Message(Message::Finished { .. }) => break Some(Ok(())),
+                Received::Message(_) => last_heard = Instant::now(),
+                Received::Silence if last_heard.elapsed() > self.settings.timeout => {
                     break Some(Err(Stop::Hung));
                 }
-                Heard::Silence => {}
-                Heard::End => break None,
+                Received::Silence => {}
+                Received::End => break None,
             }
         };
         match child.stop(REAPING) {

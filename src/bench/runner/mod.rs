@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use active_run::{Onlooker, Turn};
+use active_run::{ActiveRun, RunObserver};
 
 use super::protocol::{Message, Skip, Stop, Task, Work};
-use super::{Benchmark, Ledger, verdict};
+use super::{Baselines, Benchmark, verdict};
 use crate::model::{BenchResult, Gpu, Uuid, Verdict};
 use crate::reservations::Claims;
 use crate::tune::TuningStrategy;
@@ -44,7 +44,7 @@ impl Settings {
 }
 
 #[derive(Debug, Default)]
-pub struct Examination {
+pub struct RunOutcome {
     /// After a stop, only those with wrong output: nothing excuses that.
     pub results: Vec<BenchResult>,
     pub unsupported: BTreeMap<Benchmark, String>,
@@ -54,7 +54,7 @@ pub struct Examination {
     pub stop: Option<Stop>,
 }
 
-impl From<Stop> for Examination {
+impl From<Stop> for RunOutcome {
     fn from(stop: Stop) -> Self {
         Self {
             stop: Some(stop),
@@ -63,11 +63,11 @@ impl From<Stop> for Examination {
     }
 }
 
-pub struct Examiner {
+pub struct Runner {
     pub settings: Settings,
     claims: Claims,
     /// The turn of a killed run that the driver has not let go of.
-    stuck: Option<Turn>,
+    stuck: Option<ActiveRun>,
 }
 
 type Results = BTreeMap<Benchmark, BenchResult>;
@@ -76,15 +76,15 @@ type Results = BTreeMap<Benchmark, BenchResult>;
 struct Listener<'a> {
     gpu: &'a Gpu,
     peer: Option<&'a Uuid>,
-    onlooker: &'a mut dyn Onlooker,
+    observer: &'a mut dyn RunObserver,
     /// The results of the present run.
     results: Results,
-    examination: Examination,
+    outcome: RunOutcome,
 }
 
-impl Onlooker for Listener<'_> {
-    fn hear(&mut self, message: &Message) {
-        self.onlooker.hear(message);
+impl RunObserver for Listener<'_> {
+    fn handle(&mut self, message: &Message) {
+        self.observer.handle(message);
         match message.clone() {
             Message::Measured(mut measured) => {
                 let benchmark = measured.benchmark;
@@ -93,23 +93,23 @@ impl Onlooker for Listener<'_> {
                     .insert(benchmark, measured.into_result(self.gpu));
             }
             Message::Unsupported { benchmark, reason } => {
-                self.examination.unsupported.insert(benchmark, reason);
+                self.outcome.unsupported.insert(benchmark, reason);
             }
             Message::Finished { statistics } => {
                 for (field, amount) in statistics {
-                    *self.examination.statistics.entry(field).or_default() += amount;
+                    *self.outcome.statistics.entry(field).or_default() += amount;
                 }
             }
             _ => {}
         }
     }
 
-    fn objection(&self) -> Option<Skip> {
-        self.onlooker.objection()
+    fn abort_reason(&self) -> Option<Skip> {
+        self.observer.abort_reason()
     }
 }
 
-impl Examiner {
+impl Runner {
     pub fn new(settings: Settings, claims: Claims) -> Self {
         Self {
             settings,
@@ -124,28 +124,28 @@ impl Examiner {
         self.stuck.is_some()
     }
 
-    pub fn examine(
+    pub fn run_on(
         &mut self,
-        ledger: &Ledger,
+        baselines: &Baselines,
         gpu: &Gpu,
         peer: Option<&Uuid>,
-        onlooker: &mut dyn Onlooker,
-    ) -> Examination {
+        observer: &mut dyn RunObserver,
+    ) -> RunOutcome {
         let peer = peer.filter(|_| self.settings.needs_peer());
         if self.is_stuck() {
             return Stop::Skipped(Skip::OtherBenchmark).into();
         }
         let gpus = [&gpu.uuid].into_iter().chain(peer).cloned().collect();
-        let mut turn = match Turn::take(&self.claims, &self.settings, gpus, &[]) {
+        let mut turn = match ActiveRun::take(&self.claims, &self.settings, gpus, &[]) {
             Ok(turn) => turn,
             Err(stop) => return stop.into(),
         };
         let mut listener = Listener {
             gpu,
             peer,
-            onlooker,
+            observer,
             results: Results::new(),
-            examination: Examination::default(),
+            outcome: RunOutcome::default(),
         };
         let mut run = |tasks: Vec<Task>, results: &mut Results| {
             if tasks.is_empty() {
@@ -157,16 +157,16 @@ impl Examiner {
             outcome
         };
         let retune = self.settings.retune;
-        let tuned = |benchmark| ledger.tuned(benchmark, gpu).filter(|_| !retune);
+        let tuned = |benchmark| baselines.tuned(benchmark, gpu).filter(|_| !retune);
         let tasks = self.settings.chosen().map(|benchmark| Task {
             benchmark,
             config: tuned(benchmark).map(|result| result.config.clone()),
-            proven: ledger.has_worked(benchmark, gpu),
+            proven: baselines.has_worked(benchmark, gpu),
         });
         let (mut first, mut second) = (Results::new(), Results::new());
         let outcome = run(tasks.collect(), &mut first).and_then(|()| {
             let suspects = first.iter().filter(|&(&benchmark, result)| {
-                verdict::is_suspect(benchmark, result, ledger.references(benchmark, result))
+                verdict::is_suspect(benchmark, result, baselines.references(benchmark, result))
             });
             let again = suspects.map(|(&benchmark, result)| Task {
                 benchmark,
@@ -182,7 +182,7 @@ impl Examiner {
                 result.started,
                 result.tuning_gain.or_else(|| tuned(benchmark)?.tuning_gain),
             );
-            let references = ledger.references(benchmark, &result);
+            let references = baselines.references(benchmark, &result);
             let judged = match second.remove(&benchmark) {
                 Some(repeat) => verdict::judge(benchmark, Some(&result), repeat, references),
                 None => verdict::judge(benchmark, None, result, references),
@@ -197,10 +197,10 @@ impl Examiner {
             .into_iter()
             .map(judge)
             .filter(|result| outcome.is_ok() || result.verdict == Verdict::Wrong);
-        Examination {
+        RunOutcome {
             results: results.collect(),
             stop: outcome.err(),
-            ..listener.examination
+            ..listener.outcome
         }
     }
 }

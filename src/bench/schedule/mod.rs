@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use per_gpu::{Load, Schedule, Timing};
 
-use super::{Benchmark, Examination, Ledger, Skip, choose_peer};
+use super::{Baselines, Benchmark, RunOutcome, Skip, choose_peer};
 use crate::health::Fault;
 use crate::model::catalogue::{bench, derived, readings};
 use crate::model::{
@@ -17,12 +17,12 @@ use crate::model::{
 use crate::reservations::{self, Claim, GpuPool};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Appointment {
+pub struct PlannedRun {
     pub gpu: Gpu,
     pub peer: Option<Uuid>,
 }
 
-impl Appointment {
+impl PlannedRun {
     pub fn uses(&self, gpu: &Uuid) -> bool {
         self.gpu.uuid == *gpu || self.peer.as_ref() == Some(gpu)
     }
@@ -32,8 +32,8 @@ pub struct Scheduler {
     timing: Timing,
     gpus: Vec<Gpu>,
     states: HashMap<Uuid, State>,
-    ledger: Ledger,
-    running: Option<Appointment>,
+    baselines: Baselines,
+    running: Option<PlannedRun>,
     /// As of the last frames.
     pool: Vec<Sample>,
 }
@@ -51,8 +51,8 @@ fn jitter() -> f64 {
     RandomState::new().hash_one(()) as f64 / u64::MAX as f64
 }
 
-fn first_schedule(timing: Timing, ledger: &Ledger, gpu: &Uuid, now: Moment) -> Schedule {
-    let scheduled = ledger.latest(gpu).filter(|(kind, _)| !kind.is_deep());
+fn first_schedule(timing: Timing, baselines: &Baselines, gpu: &Uuid, now: Moment) -> Schedule {
+    let scheduled = baselines.latest(gpu).filter(|(kind, _)| !kind.is_deep());
     let last = scheduled.map(|(_, result)| result.finished).max();
     let age = last.and_then(|last| now.wall.since(last));
     Schedule::new(timing, now.monotonic, age, jitter())
@@ -64,21 +64,21 @@ impl Scheduler {
             timing,
             gpus: Vec::new(),
             states: HashMap::new(),
-            ledger: Ledger::default(),
+            baselines: Baselines::default(),
             running: None,
             pool: Vec::new(),
         }
     }
 
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+    pub fn baselines(&self) -> &Baselines {
+        &self.baselines
     }
 
     pub fn observe(&mut self, record: &Record, now: impl FnOnce() -> Moment) {
         // While it lasts, a run watches its GPUs itself, and what the probe sees is mostly the run.
         let unused = |gpu: &Uuid| !self.running.as_ref().is_some_and(|run| run.uses(gpu));
         match record {
-            Record::Inventory(gpus) => self.take_stock(gpus, now()),
+            Record::Inventory(gpus) => self.set_inventory(gpus, now()),
             // A run would take a driver again that the operator has had released.
             Record::Driver(DriverState::Down { .. }) => {
                 for state in self.states.values_mut() {
@@ -110,10 +110,10 @@ impl Scheduler {
         }
     }
 
-    fn take_stock(&mut self, gpus: &[Gpu], now: Moment) {
+    fn set_inventory(&mut self, gpus: &[Gpu], now: Moment) {
         for Gpu { uuid, .. } in gpus {
             let state = self.states.entry(uuid.clone()).or_insert_with(|| State {
-                schedule: first_schedule(self.timing, &self.ledger, uuid, now),
+                schedule: first_schedule(self.timing, &self.baselines, uuid, now),
                 free_bytes: None,
                 is_taken: false,
                 changed: true,
@@ -127,7 +127,7 @@ impl Scheduler {
     pub fn resume(&mut self, results: Vec<BenchResult>, now: Moment) {
         self.learn(results);
         for (gpu, state) in &mut self.states {
-            state.schedule = first_schedule(self.timing, &self.ledger, gpu, now);
+            state.schedule = first_schedule(self.timing, &self.baselines, gpu, now);
         }
     }
 
@@ -138,7 +138,7 @@ impl Scheduler {
             self.states
                 .values_mut()
                 .for_each(|state| state.changed = true);
-            self.ledger.add(result);
+            self.baselines.add(result);
         }
     }
 
@@ -149,7 +149,7 @@ impl Scheduler {
         now: Duration,
         claims: Option<&[Claim]>,
         held: Option<&[Uuid]>,
-    ) -> Option<Appointment> {
+    ) -> Option<PlannedRun> {
         let reserved = |gpu: &Uuid| {
             claims
                 .unwrap_or_default()
@@ -196,34 +196,34 @@ impl Scheduler {
         // A sick peer would spoil a sound GPU's run.
         let sound = free
             .iter()
-            .filter(|&&(gpu, _, backing_off)| !backing_off && self.ledger.is_sound(&gpu.uuid));
-        let appointment = Appointment {
+            .filter(|&&(gpu, _, backing_off)| !backing_off && self.baselines.is_sound(&gpu.uuid));
+        let planned = PlannedRun {
             gpu: gpu.clone(),
             peer: choose_peer(gpu, sound.map(|&(gpu, ..)| gpu)).map(|peer| peer.uuid.clone()),
         };
         self.states
             .iter_mut()
-            .for_each(|(gpu, state)| state.changed |= appointment.uses(gpu));
-        self.running = Some(appointment.clone());
-        Some(appointment)
+            .for_each(|(gpu, state)| state.changed |= planned.uses(gpu));
+        self.running = Some(planned.clone());
+        Some(planned)
     }
 
     /// Ends the examination that [`Self::next`] named.
-    pub fn finish(&mut self, now: Duration, Examination { results, stop, .. }: Examination) {
-        let Some(appointment) = self.running.take() else {
+    pub fn finish(&mut self, now: Duration, RunOutcome { results, stop, .. }: RunOutcome) {
+        let Some(planned) = self.running.take() else {
             return;
         };
         let measured: Vec<Benchmark> = results.iter().filter_map(Benchmark::of).collect();
         self.learn(results);
         for (gpu, state) in &mut self.states {
-            if appointment.uses(gpu) {
+            if planned.uses(gpu) {
                 state.schedule.used(now, stop.as_ref());
                 state.changed = true;
             }
-            if *gpu == appointment.gpu.uuid {
+            if *gpu == planned.gpu.uuid {
                 state.schedule.ran(now, stop.as_ref(), jitter());
-            } else if self.ledger.is_doubtful(gpu, &measured) {
-                state.schedule.hasten(now);
+            } else if self.baselines.is_doubtful(gpu, &measured) {
+                state.schedule.make_due(now);
             }
         }
     }
@@ -277,11 +277,11 @@ impl Scheduler {
             samples.extend(skips.chain(failures).map(|(metric, reason, &count)| {
                 Sample::labelled(metric, vec![reason.into()], count as f64)
             }));
-            for (benchmark, result) in self.ledger.latest(uuid) {
-                let allowed_loss = self.ledger.allowed_loss(benchmark, uuid);
+            for (benchmark, result) in self.baselines.latest(uuid) {
+                let allowed_loss = self.baselines.allowed_loss(benchmark, uuid);
                 describe(benchmark.name(), result, allowed_loss, &mut samples);
             }
-            if self.ledger.has_small_loss(uuid) {
+            if self.baselines.has_small_loss(uuid) {
                 let labels = Fault::SmallLoss.labels().into();
                 samples.push(Sample::labelled(&derived::FAULT, labels, 1.0));
             }

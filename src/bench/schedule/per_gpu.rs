@@ -8,7 +8,7 @@ use crate::bench::protocol::{Skip, Stop};
 use crate::model::Occupancy;
 
 /// NVML's utilisation still shows a run for up to this long after its end.
-const AFTERGLOW: Duration = Duration::from_secs(2);
+const UTILIZATION_LAG: Duration = Duration::from_secs(2);
 /// A GPU that stays unavailable for one reason counts a skip this often.
 const COUNT_EVERY: Duration = Duration::from_secs(60);
 const FIRST_BACK_OFF: Duration = Duration::from_secs(600);
@@ -199,7 +199,7 @@ impl Schedule {
     }
 
     /// Brings the next run forward, unless the GPU is backing off.
-    pub fn hasten(&mut self, now: Duration) {
+    pub fn make_due(&mut self, now: Duration) {
         if !self.is_backing_off() {
             self.due = self.due.min(now);
         }
@@ -220,7 +220,7 @@ impl Schedule {
 
     /// A run of ours that used this GPU, as its subject or as the peer, has ended.
     pub fn used(&mut self, now: Duration, stop: Option<&Stop>) {
-        self.own_until = now + AFTERGLOW;
+        self.own_until = now + UTILIZATION_LAG;
         for evidence in [&mut self.load, &mut self.occupancy] {
             evidence.seen = self.own_until;
             // The run itself watched for other users.
@@ -458,7 +458,7 @@ mod tests {
         let mut schedule = idle_until(1);
         let minutes = [(); 9].map(|()| {
             schedule.ran(at(0), Some(&Stop::Hung), 0.5);
-            schedule.hasten(at(0));
+            schedule.make_due(at(0));
             schedule.due.as_secs() / 60
         });
         assert_eq!(minutes, [20, 40, 80, 160, 320, 640, 1280, 1440, 1440]);

@@ -12,14 +12,14 @@ const BASELINE_RESULTS: usize = 10;
 const RECENT_RESULTS: usize = 5;
 
 #[derive(Clone, Debug, Default)]
-pub struct Ledger {
+pub struct Baselines {
     /// The series with the newest result comes last.
-    series: BTreeMap<Benchmark, Vec<Series>>,
+    series: BTreeMap<Benchmark, Vec<ComparableResults>>,
 }
 
 /// Results of one benchmark on one GPU in like circumstances.
 #[derive(Clone, Debug)]
-struct Series {
+struct ComparableResults {
     baseline: Vec<f64>,
     /// Healthy results that were weighed for the baseline.
     candidates: usize,
@@ -44,7 +44,7 @@ fn healthy_value(result: &BenchResult) -> Option<f64> {
     result.value.filter(|_| result.verdict == Verdict::Healthy)
 }
 
-impl Series {
+impl ComparableResults {
     fn own(&self) -> Option<Reference> {
         Some(Reference {
             value: median(self.baseline.iter().copied())?,
@@ -72,7 +72,7 @@ impl Series {
     }
 }
 
-impl Ledger {
+impl Baselines {
     /// Takes results in the order of their runs. One that it has just seen, or of a benchmark that
     /// this release does not have, is passed over.
     pub fn add(&mut self, result: BenchResult) {
@@ -98,7 +98,7 @@ impl Ledger {
                     .push(std::mem::replace(&mut series.last, result));
                 series
             }
-            None => Series {
+            None => ComparableResults {
                 baseline: Vec::new(),
                 candidates: 0,
                 earlier: Vec::new(),
@@ -124,7 +124,7 @@ impl Ledger {
         all.push(series);
     }
 
-    fn newest_first(&self, benchmark: Benchmark) -> impl Iterator<Item = &Series> {
+    fn newest_first(&self, benchmark: Benchmark) -> impl Iterator<Item = &ComparableResults> {
         self.series.get(&benchmark).into_iter().flatten().rev()
     }
 
@@ -155,7 +155,7 @@ impl Ledger {
             .filter_map(move |&benchmark| Some((benchmark, &self.newest(benchmark, gpu)?.last)))
     }
 
-    fn newest(&self, benchmark: Benchmark, gpu: &Uuid) -> Option<&Series> {
+    fn newest(&self, benchmark: Benchmark, gpu: &Uuid) -> Option<&ComparableResults> {
         self.newest_first(benchmark)
             .find(|series| series.last.gpu == *gpu)
     }
@@ -208,7 +208,7 @@ impl Ledger {
         &'a self,
         benchmark: Benchmark,
         result: &'a BenchResult,
-    ) -> impl Iterator<Item = &'a Series> {
+    ) -> impl Iterator<Item = &'a ComparableResults> {
         self.newest_first(benchmark).filter(move |series| {
             // Two GPUs may reach the same peer by different links.
             !benchmark.is_peer_copy()
@@ -231,7 +231,7 @@ impl Ledger {
             .iter()
             .filter_map(|values| median(values.iter().copied()));
         References {
-            own: own.and_then(Series::own),
+            own: own.and_then(ComparableResults::own),
             siblings: median(votes).map(|value| Reference {
                 value,
                 count: siblings.iter().map(Vec::len).sum(),
@@ -276,19 +276,19 @@ mod tests {
 
     /// One cycle of one benchmark, as an examination does it.
     fn cycle(
-        ledger: &mut Ledger,
+        baselines: &mut Baselines,
         benchmark: Benchmark,
         mut run: impl FnMut() -> BenchResult,
     ) -> Verdict {
         let first = run();
-        let references = ledger.references(benchmark, &first);
+        let references = baselines.references(benchmark, &first);
         let judged = if verdict::is_suspect(benchmark, &first, references) {
             verdict::judge(benchmark, Some(&first), run(), references)
         } else {
             verdict::judge(benchmark, None, first, references)
         };
         let verdict = judged.verdict;
-        ledger.add(judged);
+        baselines.add(judged);
         verdict
     }
 
@@ -312,21 +312,21 @@ mod tests {
         let rng = &mut StdRng::seed_from_u64(1);
         let (mut runs, mut alarms, mut losses, mut caught) = (0, 0, 0, 0);
         for gpus in [1, 2, 8].into_iter().cycle().take(300) {
-            let mut ledger = Ledger::default();
+            let mut baselines = Baselines::default();
             for index in (0..gpus).cycle().take(gpus as usize * 20) {
                 let verdicts = judged.map(|benchmark| {
-                    cycle(&mut ledger, benchmark, || {
+                    cycle(&mut baselines, benchmark, || {
                         result(index, benchmark, noise(rng))
                     })
                 });
                 runs += 1;
-                let is_warned = ledger.has_small_loss(&gpu(index).uuid);
+                let is_warned = baselines.has_small_loss(&gpu(index).uuid);
                 alarms += usize::from(verdicts.contains(&Verdict::Slow) || is_warned);
             }
             for benchmark in judged {
                 losses += 1;
                 caught += usize::from(
-                    cycle(&mut ledger, benchmark, || {
+                    cycle(&mut baselines, benchmark, || {
                         result(0, benchmark, 0.9 * noise(rng))
                     }) == Verdict::Slow,
                 );
@@ -338,10 +338,10 @@ mod tests {
 
     #[test]
     fn a_slowly_decaying_card_is_caught_and_stays_caught() {
-        let mut ledger = Ledger::default();
+        let mut baselines = Baselines::default();
         let verdicts: Vec<Verdict> = (0..300)
             .map(|run| {
-                cycle(&mut ledger, Fp32, || {
+                cycle(&mut baselines, Fp32, || {
                     result(0, Fp32, 1.0 - 0.001 * f64::from(run))
                 })
             })
@@ -352,57 +352,58 @@ mod tests {
 
     #[test]
     fn a_card_that_ran_first_is_doubted_once_its_siblings_are_faster() {
-        let mut ledger = Ledger::default();
+        let mut baselines = Baselines::default();
         assert_eq!(
-            cycle(&mut ledger, Fp32, || result(0, Fp32, 16.0)),
+            cycle(&mut baselines, Fp32, || result(0, Fp32, 16.0)),
             Verdict::Healthy
         );
-        assert!(!ledger.is_doubtful(&gpu(0).uuid, &[Fp32]));
+        assert!(!baselines.is_doubtful(&gpu(0).uuid, &[Fp32]));
         assert_eq!(
-            cycle(&mut ledger, Fp32, || result(1, Fp32, 19.2)),
+            cycle(&mut baselines, Fp32, || result(1, Fp32, 19.2)),
             Verdict::Healthy
         );
         assert!(
-            ledger.is_doubtful(&gpu(0).uuid, &[Fp32]) && !ledger.is_doubtful(&gpu(1).uuid, &[Fp32])
+            baselines.is_doubtful(&gpu(0).uuid, &[Fp32])
+                && !baselines.is_doubtful(&gpu(1).uuid, &[Fp32])
         );
-        assert!(!ledger.is_doubtful(&gpu(0).uuid, &[Launch]));
+        assert!(!baselines.is_doubtful(&gpu(0).uuid, &[Launch]));
         assert_eq!(
-            cycle(&mut ledger, Fp32, || result(0, Fp32, 16.0)),
+            cycle(&mut baselines, Fp32, || result(0, Fp32, 16.0)),
             Verdict::Slow
         );
-        assert!(!ledger.is_doubtful(&gpu(0).uuid, &[Fp32]));
+        assert!(!baselines.is_doubtful(&gpu(0).uuid, &[Fp32]));
     }
 
     #[test]
     fn a_loss_that_a_young_baseline_forgives_does_not_become_the_baseline() {
-        let mut ledger = Ledger::default();
+        let mut baselines = Baselines::default();
         for value in [100.0].into_iter().chain([92.0; 20]) {
             assert_eq!(
-                cycle(&mut ledger, Fp32, || result(0, Fp32, value)),
+                cycle(&mut baselines, Fp32, || result(0, Fp32, value)),
                 Verdict::Healthy
             );
         }
         assert_eq!(
-            cycle(&mut ledger, Fp32, || result(0, Fp32, 89.0)),
+            cycle(&mut baselines, Fp32, || result(0, Fp32, 89.0)),
             Verdict::Slow
         );
     }
 
     #[test]
     fn a_bad_copy_is_excused_once_the_peer_is_found_bad() {
-        let mut ledger = Ledger::default();
+        let mut baselines = Baselines::default();
         let mut copy = BenchResult {
             verdict: Verdict::Wrong,
             ..result(0, PeerCopy, 1.0)
         };
         copy.conditions.peer = Some(gpu(1).uuid);
-        ledger.add(copy);
-        assert_eq!(ledger.latest(&gpu(0).uuid).count(), 1);
-        ledger.add(BenchResult {
+        baselines.add(copy);
+        assert_eq!(baselines.latest(&gpu(0).uuid).count(), 1);
+        baselines.add(BenchResult {
             verdict: Verdict::Wrong,
             ..result(1, MemoryRead, 1.0)
         });
-        assert_eq!(ledger.latest(&gpu(0).uuid).count(), 0);
+        assert_eq!(baselines.latest(&gpu(0).uuid).count(), 0);
     }
 
     #[test]
@@ -447,11 +448,11 @@ mod tests {
             ),
         ];
         for (case, (benchmark, change, compared)) in cases.into_iter().enumerate() {
-            let mut ledger = Ledger::default();
-            (0..2).for_each(|index| ledger.add(result(index, benchmark, 1.0)));
+            let mut baselines = Baselines::default();
+            (0..2).for_each(|index| baselines.add(result(index, benchmark, 1.0)));
             let mut changed = result(0, benchmark, 1.0);
             change(&mut changed);
-            let References { own, siblings } = ledger.references(benchmark, &changed);
+            let References { own, siblings } = baselines.references(benchmark, &changed);
             assert_eq!(
                 (own.is_some(), siblings.is_some()),
                 (compared, compared),
@@ -462,19 +463,19 @@ mod tests {
 
     #[test]
     fn a_configuration_serves_the_model_until_the_driver_changes() {
-        let mut ledger = Ledger::default();
-        ledger.add(BenchResult {
+        let mut baselines = Baselines::default();
+        baselines.add(BenchResult {
             config: "good".into(),
             ..result(0, Fp32, 1.0)
         });
-        ledger.add(BenchResult {
+        baselines.add(BenchResult {
             config: "odd".into(),
             verdict: Verdict::Slow,
             ..result(1, Fp32, 0.5)
         });
-        assert_eq!(ledger.tuned(Fp32, &gpu(2)).unwrap().config, "good");
+        assert_eq!(baselines.tuned(Fp32, &gpu(2)).unwrap().config, "good");
         assert_eq!(
-            ledger.tuned(
+            baselines.tuned(
                 Fp32,
                 &Gpu {
                     driver_version: "newer".into(),
@@ -487,9 +488,9 @@ mod tests {
 
     #[test]
     fn a_result_that_comes_back_from_the_history_counts_once() {
-        let mut ledger = Ledger::default();
+        let mut baselines = Baselines::default();
         let once = result(0, Fp32, 1.0);
-        (0..2).for_each(|_| ledger.add(once.clone()));
-        assert_eq!(ledger.references(Fp32, &once).own.unwrap().count, 1);
+        (0..2).for_each(|_| baselines.add(once.clone()));
+        assert_eq!(baselines.references(Fp32, &once).own.unwrap().count, 1);
     }
 }

@@ -9,31 +9,31 @@ use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::Fault;
+use super::RunError;
 use crate::bench::protocol::{Message, Request, Skip, Stop};
 use crate::bench::{IDLE_MEMORY_BYTES, median};
 use crate::child::{self, Parent};
 use crate::model::catalogue::readings::THROTTLE_BITS;
 use crate::model::{Conditions, Uuid};
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_EVERY: Duration = Duration::from_millis(50);
 /// More than the run adds after it has settled, and less than any CUDA context.
 const MEMORY_SLACK_BYTES: u64 = 96 << 20;
 
 /// The watch over all of a run's GPUs, and the readings of one of them.
 #[derive(Clone)]
-pub struct Watch {
+pub struct Guard {
     shared: Arc<Shared>,
     position: usize,
 }
 
 struct Shared {
-    gpus: Vec<Watched>,
+    gpus: Vec<GuardedGpu>,
     gives_way: bool,
     parent: Arc<Parent>,
 }
 
-struct Watched {
+struct GuardedGpu {
     uuid: Uuid,
     device: Device<'static>,
     /// Its memory use once the run's buffers exist.
@@ -45,17 +45,17 @@ pub struct Clocks {
     throttled: ThrottleReasons,
 }
 
-impl Watch {
+impl Guard {
     /// Ends the process, now or at any later time, if somebody else uses the GPUs. There is a
-    /// `Watch` for each of them.
-    pub fn start(request: &Request, parent: Arc<Parent>) -> Result<Vec<Self>, Fault> {
+    /// `Guard` for each of them.
+    pub fn start(request: &Request, parent: Arc<Parent>) -> Result<Vec<Self>, RunError> {
         let failed = |error: NvmlError| {
-            Fault::Other(format!("NVML failed: {error}; see `gpuvitals doctor`"))
+            RunError::Other(format!("NVML failed: {error}; see `gpuvitals doctor`"))
         };
         // Shutting NVML down while the other thread is inside a call would crash.
         let nvml: &'static Nvml = Box::leak(Box::new(Nvml::init().map_err(failed)?));
         let open = |uuid: &Uuid| {
-            Ok(Watched {
+            Ok(GuardedGpu {
                 uuid: uuid.clone(),
                 device: nvml.device_by_uuid(uuid.as_str()).map_err(failed)?,
                 settled: OnceLock::new(),
@@ -66,20 +66,20 @@ impl Watch {
                 .gpus
                 .iter()
                 .map(open)
-                .collect::<Result<_, Fault>>()?,
-            gives_way: request.watch,
+                .collect::<Result<_, RunError>>()?,
+            gives_way: request.gives_way,
             parent,
         });
         let of = |position| Self {
             shared: shared.clone(),
             position,
         };
-        let watch = of(0);
-        watch.give_way_beyond(0, |_| Some(IDLE_MEMORY_BYTES));
+        let guard = of(0);
+        guard.give_way_beyond(0, |_| Some(IDLE_MEMORY_BYTES));
         thread::spawn(move || {
             loop {
-                thread::sleep(LOOK_EVERY);
-                watch.look();
+                thread::sleep(POLL_EVERY);
+                guard.look();
             }
         });
         Ok((0..shared.gpus.len()).map(of).collect())
@@ -121,7 +121,7 @@ impl Watch {
         own_bytes: impl Fn(Option<u64>) -> Option<u64>,
     ) {
         let shared = &self.shared;
-        for Watched {
+        for GuardedGpu {
             device, settled, ..
         } in shared.gpus.iter().filter(|_| shared.gives_way)
         {

@@ -1,8 +1,8 @@
 //! The deep check's copies: between each GPU and the host, and from each GPU to every other. They
 //! run one at a time, so that none takes bandwidth from another.
 
-use super::guard::Watch;
-use super::{Fault, round};
+use super::guard::Guard;
+use super::{RunError, round};
 use crate::bench::Benchmark::*;
 use crate::bench::cuda::device::Device;
 use crate::bench::deep::LEAST_ROUNDS;
@@ -18,13 +18,13 @@ const WHOLE: Split = Split {
 const HOST_SECONDS: f64 = 0.02;
 const PEER_SECONDS: f64 = 0.002;
 
-pub fn run(watches: &[Watch], parent: &Parent) -> Result<(), Fault> {
+pub fn run(guards: &[Guard], parent: &Parent) -> Result<(), RunError> {
     let mut devices = Vec::new();
-    for watch in watches {
+    for guard in guards {
         parent.send(&Message::Started(DeepHostCopy));
-        let mut device = Device::open(watch)?;
+        let mut device = Device::open(guard)?;
         let host = device.pinned()?;
-        let conditions = watch.conditions(&[]);
+        let conditions = guard.conditions(&[]);
         for _ in 0..LEAST_ROUNDS {
             let started = SystemClock.now().wall;
             let mut ways = [HostToDevice, DeviceToHost].into_iter();
@@ -32,8 +32,8 @@ pub fn run(watches: &[Watch], parent: &Parent) -> Result<(), Fault> {
                 Ok(round_trip(&mut device, way, host, WHOLE, HOST_SECONDS)?.min(least))
             });
             let message = round(
-                watch,
-                &device.card,
+                guard,
+                &device.properties,
                 DeepHostCopy,
                 started,
                 &conditions,
@@ -43,32 +43,32 @@ pub fn run(watches: &[Watch], parent: &Parent) -> Result<(), Fault> {
         }
         devices.push(device);
     }
-    for (own, watch) in watches.iter().enumerate() {
-        watch.settle();
-        for (other, peer) in watches.iter().enumerate() {
+    for (own, guard) in guards.iter().enumerate() {
+        guard.settle();
+        for (other, peer) in guards.iter().enumerate() {
             let Ok([device, far]) = devices.get_disjoint_mut([own, other]) else {
                 continue;
             };
             let conditions = Conditions {
                 peer: Some(peer.uuid().clone()),
-                ..watch.conditions(&[])
+                ..guard.conditions(&[])
             };
             let buffer = far.arena.head(device.transfer_bytes());
             let copies = device.linked_to(far, |device| {
                 for _ in 0..LEAST_ROUNDS {
                     let started = SystemClock.now().wall;
                     let rate = round_trip(device, PeerCopy, buffer, WHOLE, PEER_SECONDS);
-                    let card = &device.card;
+                    let properties = &device.properties;
                     parent.send(&round(
-                        watch,
-                        card,
+                        guard,
+                        properties,
                         DeepPeerCopy,
                         started,
                         &conditions,
                         rate,
                     )?);
                 }
-                Ok::<_, Fault>(())
+                Ok::<_, RunError>(())
             });
             copies?.transpose()?;
         }

@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::guard::Watch;
-use super::{Fault, round};
+use super::guard::Guard;
+use super::{RunError, round};
 use crate::bench::Benchmark::{self, *};
 use crate::bench::cuda::device::Device;
 use crate::bench::deep::LEAST_ROUNDS;
@@ -39,15 +39,15 @@ const ONLY_TENSOR_WEIGHT: u32 = 24;
 /// One benchmark's kernels, each with its weight.
 type Part = (Benchmark, Vec<(Stress, u32)>);
 
-pub fn run(watch: &Watch, duration: Duration, parent: &Parent) -> Result<(), Fault> {
+pub fn run(guard: &Guard, duration: Duration, parent: &Parent) -> Result<(), RunError> {
     let start = Instant::now();
-    let mut device = Device::open(watch)?;
-    if let Some(reason) = device.card.refusal(Module::Deep) {
-        return Err(Fault::Other(reason.into()));
+    let mut device = Device::open(guard)?;
+    if let Some(reason) = device.properties.refusal(Module::Deep) {
+        return Err(RunError::Other(reason.into()));
     }
     let mut parts = prepare(&mut device, parent)?;
     let mut sweep = Sweep::new(&mut device)?;
-    watch.settle();
+    guard.settle();
     parent.send(&Message::Sweeping {
         bytes: sweep.bytes(),
     });
@@ -69,13 +69,13 @@ pub fn run(watch: &Watch, duration: Duration, parent: &Parent) -> Result<(), Fau
             });
             outcomes.push((*benchmark, rate));
         }
-        let conditions = watch.conditions(&[watch.clocks()]);
+        let conditions = guard.conditions(&[guard.clocks()]);
         outcomes.push((DeepMemory, sweep.check(&mut device).map(|()| written)));
         for (benchmark, outcome) in outcomes {
-            let card = &device.card;
+            let properties = &device.properties;
             parent.send(&round(
-                watch,
-                card,
+                guard,
+                properties,
                 benchmark,
                 started,
                 &conditions,
@@ -87,13 +87,13 @@ pub fn run(watch: &Watch, duration: Duration, parent: &Parent) -> Result<(), Fau
     Ok(())
 }
 
-fn prepare(device: &mut Device, parent: &Parent) -> Result<Vec<Part>, Fault> {
+fn prepare(device: &mut Device, parent: &Parent) -> Result<Vec<Part>, RunError> {
     let problem = device.allocate(PROBLEM_BYTES)?;
-    let has_wgmma = device.card.refusal(Module::DeepWgmma).is_none();
+    let has_wgmma = device.properties.refusal(Module::DeepWgmma).is_none();
     let mut parts = Vec::new();
     for rows in ROUND.chunk_by(|a, b| a.0 == b.0) {
         let (benchmark, mut kernels) = (rows[0].0, Vec::new());
-        if let Some(reason) = device.card.refusal(benchmark.module()) {
+        if let Some(reason) = device.properties.refusal(benchmark.module()) {
             let reason = reason.into();
             parent.send(&Message::Unsupported { benchmark, reason });
             continue;

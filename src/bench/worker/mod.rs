@@ -10,19 +10,19 @@ use std::sync::Arc;
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
-use guard::Watch;
-use session::Lab;
+use guard::Guard;
+use session::Session;
 
 use super::Benchmark;
 use super::cuda::device::Device;
-use super::cuda::properties::Card;
+use super::cuda::properties::Properties;
 use super::protocol::{Measurement, Message, Request, Round, Stop, Task, Work};
 use crate::child::{self, Parent};
 use crate::model::{Conditions, Timestamp};
 use crate::tune::TuningStrategy;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum RunError {
     /// The GPU computed or moved something else than it was asked to.
     #[error("{0}")]
     Wrong(String),
@@ -39,7 +39,7 @@ pub enum Fault {
     Other(String),
 }
 
-impl Fault {
+impl RunError {
     pub fn is_out_of_memory(&self) -> bool {
         matches!(
             self,
@@ -50,20 +50,20 @@ impl Fault {
 
 /// The message for one round of the deep check. Wrong output is a result; any other fault is not.
 fn round(
-    watch: &Watch,
-    card: &Card,
+    guard: &Guard,
+    properties: &Properties,
     benchmark: Benchmark,
     started: Timestamp,
     conditions: &Conditions,
-    outcome: Result<f64, Fault>,
-) -> Result<Message, Fault> {
-    let is_unproven = matches!(outcome, Err(Fault::Garbled(_))) && !card.is_proven();
+    outcome: Result<f64, RunError>,
+) -> Result<Message, RunError> {
+    let is_unproven = matches!(outcome, Err(RunError::Garbled(_))) && !properties.is_proven();
     let value = match outcome {
-        Err(Fault::Wrong(how) | Fault::Garbled(how)) => Err(how),
+        Err(RunError::Wrong(how) | RunError::Garbled(how)) => Err(how),
         other => Ok(other?),
     };
     Ok(Message::Checked(Box::new(Round {
-        gpu: watch.uuid().clone(),
+        gpu: guard.uuid().clone(),
         measurement: Measurement {
             conditions: conditions.clone(),
             ..Measurement::new(benchmark, started, value)
@@ -77,52 +77,52 @@ pub fn run_child() -> std::io::Result<()> {
     let (parent, request) = Parent::connect::<Request>()?;
     let parent = Arc::new(parent);
     let last = run(&request, &parent)
-        .unwrap_or_else(|fault| Message::Stopped(Stop::Failed(fault.to_string())));
+        .unwrap_or_else(|error| Message::Stopped(Stop::Failed(error.to_string())));
     parent.send(&last);
     child::die()
 }
 
-fn run(request: &Request, parent: &Arc<Parent>) -> Result<Message, Fault> {
-    let watches = Watch::start(request, parent.clone())?;
-    let Some((watch, peers)) = watches.split_first() else {
-        return Err(Fault::Other("the run was given no GPU".into()));
+fn run(request: &Request, parent: &Arc<Parent>) -> Result<Message, RunError> {
+    let guards = Guard::start(request, parent.clone())?;
+    let Some((guard, peers)) = guards.split_first() else {
+        return Err(RunError::Other("the run was given no GPU".into()));
     };
     let mut statistics = BTreeMap::new();
     match &request.work {
         Work::Benchmarks { tasks, strategy } => {
-            statistics = measure(watch, peers.first(), tasks, strategy, parent)?;
+            statistics = measure(guard, peers.first(), tasks, strategy, parent)?;
         }
-        Work::Load(duration) => load::run(watch, *duration, parent)?,
-        Work::Links => links::run(&watches, parent)?,
+        Work::Load(duration) => load::run(guard, *duration, parent)?,
+        Work::Links => links::run(&guards, parent)?,
     }
     // A job that arrived since the last look would have spoilt the last result.
-    watch.look();
+    guard.look();
     Ok(Message::Finished { statistics })
 }
 
 /// Runs the short benchmarks, and gives the run's own use of the GPU.
 fn measure(
-    watch: &Watch,
-    peer: Option<&Watch>,
+    guard: &Guard,
+    peer: Option<&Guard>,
     tasks: &[Task],
     strategy: &TuningStrategy,
     parent: &Parent,
-) -> Result<BTreeMap<String, u64>, Fault> {
-    let mut device = Device::open(watch)?;
+) -> Result<BTreeMap<String, u64>, RunError> {
+    let mut device = Device::open(guard)?;
     if let Some(peer) = peer {
         device.reach(peer.uuid())?;
     }
-    watch.settle();
-    let mut lab = Lab::new(device, watch, parent, strategy);
+    guard.settle();
+    let mut lab = Session::new(device, guard, parent, strategy);
     for task in tasks {
         parent.send(&Message::Started(task.benchmark));
         parent.send(&match lab.measure(task) {
             Ok(measurement) => Message::Measured(Box::new(measurement)),
-            Err(Fault::Unsupported(reason)) => Message::Unsupported {
+            Err(RunError::Unsupported(reason)) => Message::Unsupported {
                 benchmark: task.benchmark,
                 reason,
             },
-            Err(fault) => return Err(fault),
+            Err(error) => return Err(error),
         });
     }
     Ok(lab.into_statistics())

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Duration;
 
-use super::Fault;
-use super::guard::Watch;
+use super::RunError;
+use super::guard::Guard;
 use crate::bench::cuda::device::Device;
 use crate::bench::methods::{compute, latency, memory, transfer};
 use crate::bench::protocol::{Measurement, Message, Task};
@@ -39,12 +39,12 @@ impl Plan {
         parameters: &[(&str, &[i64])],
         allowed: impl Fn(&[i64]) -> bool,
         untuned: &str,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, RunError> {
         let space = Space::product(parameters, allowed)
-            .map_err(|error| Fault::Unsupported(error.to_string()))?;
+            .map_err(|error| RunError::Unsupported(error.to_string()))?;
         let untuned = space
             .find(untuned)
-            .ok_or_else(|| Fault::Unsupported(format!("the card cannot run {untuned}")))?;
+            .ok_or_else(|| RunError::Unsupported(format!("the card cannot run {untuned}")))?;
         Ok(Self { space, untuned })
     }
 
@@ -74,20 +74,20 @@ impl Config<'_> {
     }
 }
 
-pub struct Lab<'a> {
+pub struct Session<'a> {
     device: Device,
     rounds: compute::Rounds,
     /// Whether the last rate was a transfer's.
     warm: Option<bool>,
-    watch: &'a Watch,
+    guard: &'a Guard,
     parent: &'a Parent,
     strategy: &'a TuningStrategy,
 }
 
-impl<'a> Lab<'a> {
+impl<'a> Session<'a> {
     pub fn new(
         device: Device,
-        watch: &'a Watch,
+        guard: &'a Guard,
         parent: &'a Parent,
         strategy: &'a TuningStrategy,
     ) -> Self {
@@ -95,7 +95,7 @@ impl<'a> Lab<'a> {
             device,
             rounds: compute::Rounds::new(),
             warm: None,
-            watch,
+            guard,
             parent,
             strategy,
         }
@@ -105,10 +105,10 @@ impl<'a> Lab<'a> {
         self.device.statistics
     }
 
-    pub fn measure(&mut self, task: &Task) -> Result<Measurement, Fault> {
+    pub fn measure(&mut self, task: &Task) -> Result<Measurement, RunError> {
         let benchmark = task.benchmark;
-        if let Some(reason) = self.device.card.refusal(benchmark.module()) {
-            return Err(Fault::Unsupported(reason.into()));
+        if let Some(reason) = self.device.properties.refusal(benchmark.module()) {
+            return Err(RunError::Unsupported(reason.into()));
         }
         let mut measurement = Measurement::new(benchmark, SystemClock.now().wall, Ok(0.0));
         let value = if benchmark.is_latency() {
@@ -120,26 +120,26 @@ impl<'a> Lab<'a> {
         };
         measurement.value = match value {
             Ok(value) => Ok(value),
-            Err(Fault::Garbled(how)) if !task.proven && !self.device.card.is_proven() => {
-                return Err(Fault::Unsupported(verdict::unproven(&how)));
+            Err(RunError::Garbled(how)) if !task.proven && !self.device.properties.is_proven() => {
+                return Err(RunError::Unsupported(verdict::unproven(&how)));
             }
-            Err(Fault::Wrong(how) | Fault::Garbled(how)) => Err(how),
-            Err(fault) => return Err(fault),
+            Err(RunError::Wrong(how) | RunError::Garbled(how)) => Err(how),
+            Err(error) => return Err(error),
         };
         measurement.peak = self
             .device
-            .card
+            .properties
             .peak(benchmark, measurement.conditions.sm_clock_hertz);
         measurement.finished = SystemClock.now().wall;
         Ok(measurement)
     }
 
-    fn rate(&mut self, task: &Task, measurement: &mut Measurement) -> Result<f64, Fault> {
+    fn rate(&mut self, task: &Task, measurement: &mut Measurement) -> Result<f64, RunError> {
         let benchmark = task.benchmark;
         let plan = match benchmark {
             _ if benchmark.is_transfer() => transfer::plan()?,
             _ if benchmark.is_memory() => memory::plan(&self.device)?,
-            _ => compute::plan(benchmark, &self.device.card)?,
+            _ => compute::plan(benchmark, &self.device.properties)?,
         };
         let known = task
             .config
@@ -178,7 +178,7 @@ impl<'a> Lab<'a> {
         Ok(value)
     }
 
-    fn search(&mut self, benchmark: Benchmark, plan: &Plan) -> Result<usize, Fault> {
+    fn search(&mut self, benchmark: Benchmark, plan: &Plan) -> Result<usize, RunError> {
         let evaluations = match self.strategy {
             // These say themselves how long they are.
             TuningStrategy::Exhaustive
@@ -199,20 +199,20 @@ impl<'a> Lab<'a> {
             start: Some(plan.untuned),
             noisy: true,
         };
-        let mut fault = None;
+        let mut failure = None;
         let outcome = search.run(&plan.space, |row| {
-            if fault.is_some() {
+            if failure.is_some() {
                 return None;
             }
             let config = plan.config(row);
             let value = self
                 .sample(benchmark, config, TRIAL_SECONDS)
-                .map_err(|error| fault = Some(error))
+                .map_err(|error| failure = Some(error))
                 .ok()?;
             self.parent.send(&Message::Tried(config.describe()));
             Some(1.0 / value)
         });
-        fault.map_or(Ok(outcome.best.map_or(plan.untuned, |best| best.row)), Err)
+        failure.map_or(Ok(outcome.best.map_or(plan.untuned, |best| best.row)), Err)
     }
 
     fn sample(
@@ -220,7 +220,7 @@ impl<'a> Lab<'a> {
         benchmark: Benchmark,
         config: Config<'_>,
         seconds: f64,
-    ) -> Result<f64, Fault> {
+    ) -> Result<f64, RunError> {
         let device = &mut self.device;
         match benchmark {
             _ if benchmark.is_transfer() => transfer::sample(device, benchmark, config, seconds),
@@ -233,14 +233,14 @@ impl<'a> Lab<'a> {
     fn median_of(
         &mut self,
         measurement: &mut Measurement,
-        mut sample: impl FnMut(&mut Self) -> Result<f64, Fault>,
-    ) -> Result<f64, Fault> {
+        mut sample: impl FnMut(&mut Self) -> Result<f64, RunError>,
+    ) -> Result<f64, RunError> {
         let (mut values, mut seen) = (Vec::new(), Vec::new());
         for _ in 0..SAMPLES {
             values.push(sample(self)?);
-            seen.push(self.watch.clocks());
+            seen.push(self.guard.clocks());
         }
-        measurement.conditions = self.watch.conditions(&seen);
-        median(values).ok_or_else(|| Fault::Other("no sample was taken".into()))
+        measurement.conditions = self.guard.conditions(&seen);
+        median(values).ok_or_else(|| RunError::Other("no sample was taken".into()))
     }
 }

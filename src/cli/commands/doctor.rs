@@ -12,7 +12,7 @@ use crate::cli::output::{Cell, Output};
 use crate::daemon;
 use crate::model::parse_duration;
 use crate::probe::{
-    Card, Failure, Group, Standing, Survey, SurveyError, Surveyed, proc_dir, survey,
+    Binding, Failure, GpuSurvey, Group, PciGpu, Survey, SurveyError, proc_dir, survey,
 };
 use crate::reservations::Claims;
 use crate::workloads::sources::{job_mapping, kubelet};
@@ -129,7 +129,7 @@ fn explain(survey: &Survey) -> Vec<Finding> {
     findings
 }
 
-fn summary(seen: &Surveyed) -> Finding {
+fn summary(seen: &GpuSurvey) -> Finding {
     let title = format!("{} {}", seen.gpu.name, seen.gpu.uuid);
     let count = seen
         .readings
@@ -154,7 +154,7 @@ fn summary(seen: &Surveyed) -> Finding {
 }
 
 /// One finding for each group and cause.
-fn gaps(seen: &Surveyed) -> Vec<Finding> {
+fn gaps(seen: &GpuSurvey) -> Vec<Finding> {
     let mut causes: Vec<((Group, Failure), Vec<String>)> = Vec::new();
     for (group, gap) in &seen.gaps {
         let cause = (*group, gap.failure);
@@ -180,12 +180,12 @@ fn gaps(seen: &Surveyed) -> Vec<Finding> {
     causes.into_iter().map(explain).collect()
 }
 
-fn unlisted(card: &Card) -> Finding {
-    let (status, detail) = match &card.standing {
-        Standing::Ours => ("missing", "on the PCI bus, but the driver could not start it; look for RmInitAdapter in `dmesg`, then power-cycle the host".into()),
-        Standing::Unbound => ("missing", "on the PCI bus, but no driver has taken it; look for NVRM lines in `dmesg`".into()),
-        Standing::Hidden => ("hidden", "not given to this container or job".into()),
-        Standing::Taken(driver) => ("hidden", format!("bound to {driver}")),
+fn unlisted(card: &PciGpu) -> Finding {
+    let (status, detail) = match &card.binding {
+        Binding::Nvidia => ("missing", "on the PCI bus, but the driver could not start it; look for RmInitAdapter in `dmesg`, then power-cycle the host".into()),
+        Binding::Unbound => ("missing", "on the PCI bus, but no driver has taken it; look for NVRM lines in `dmesg`".into()),
+        Binding::Hidden => ("hidden", "not given to this container or job".into()),
+        Binding::Taken(driver) => ("hidden", format!("bound to {driver}")),
     };
     finding(&card.pci_bus_id, status, detail)
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::average::Filter;
 use crate::cli::flags::DataDir;
-use crate::history::{Column, Reader, Series};
+use crate::history::{Column, Reader, StoredSeries};
 use crate::model::catalogue;
 
 #[derive(clap::Args, Debug)]
@@ -94,7 +94,7 @@ pub fn stream(write: impl FnOnce(&mut Stream) -> anyhow::Result<()>) -> anyhow::
     }
 }
 
-fn write_rows(out: &mut Stream, series: &Series, column: &Column) -> anyhow::Result<()> {
+fn write_rows(out: &mut Stream, series: &StoredSeries, column: &Column) -> anyhow::Result<()> {
     let gpu = series.gpu.map(|index| index.to_string());
     let cells = [
         Some(series.metric.clone()),
@@ -116,7 +116,7 @@ fn write_rows(out: &mut Stream, series: &Series, column: &Column) -> anyhow::Res
     Ok(())
 }
 
-fn write_family(out: &mut Stream, series: &Series) -> io::Result<()> {
+fn write_family(out: &mut Stream, series: &StoredSeries) -> io::Result<()> {
     let (name, kind) = match series.metric.strip_suffix("_total") {
         Some(stem) if series.is_counter => (stem, "counter"),
         _ => (series.metric.as_str(), "gauge"),
@@ -125,7 +125,7 @@ fn write_family(out: &mut Stream, series: &Series) -> io::Result<()> {
     writeln!(out, "# TYPE {name} {kind}\n# HELP {name} {}", escape(help))
 }
 
-fn write_points(out: &mut Stream, series: &Series, column: &Column) -> io::Result<()> {
+fn write_points(out: &mut Stream, series: &StoredSeries, column: &Column) -> io::Result<()> {
     let labels = series.all_labels().into_iter();
     let labels: Vec<String> = labels
         .map(|(name, value)| format!("{name}=\"{}\"", escape(&value)))

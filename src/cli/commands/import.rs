@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::import_runs::Runs;
 use crate::cli::flags::DataDir;
 use crate::cli::output::{Cell, Format, Output};
-use crate::history::{Imported, Spool};
+use crate::history::{Imported, Staging};
 use crate::import::{Contents, Log, Options, Report, Skipped, identify};
 
 #[derive(clap::Args, Debug)]
@@ -86,7 +86,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .with_style(style)
         .with_finish(ProgressFinish::AndClear)
         .with_message("reading");
-    let mut spool = Spool::new(&args.data_dir.path()?)?;
+    let mut staging = Staging::new(&args.data_dir.path()?)?;
     let (mut reports, mut runs) = (Vec::new(), Runs::default());
     for file in &args.files {
         let mut read = || {
@@ -94,7 +94,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             match identify(progress.wrap_read(input), &options)? {
                 Contents::Runs(blocks) => runs.add(&args.app, file, &name, blocks),
                 Contents::Samples(log) => {
-                    let report = spool_rows(*log, &name, &args.source, &mut spool)?;
+                    let report = stage_rows(*log, &name, &args.source, &mut staging)?;
                     reports.push((file.display().to_string(), report));
                     Ok(())
                 }
@@ -103,7 +103,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         read().with_context(|| format!("nothing was imported: {}", file.display()))?;
     }
     progress.set_message("storing");
-    let imported = spool.import().context("nothing was imported")?;
+    let imported = staging.import().context("nothing was imported")?;
     if !runs.is_empty() {
         let stored = runs.store(&args.data_dir.path()?);
         stored.context("no SystemDS log was imported")?;
@@ -157,19 +157,24 @@ fn open(file: &Path) -> io::Result<(Box<dyn Read>, Cow<'_, str>)> {
     })
 }
 
-fn spool_rows(
+fn stage_rows(
     mut log: Log<impl Read>,
     name: &str,
     source: &Option<String>,
-    spool: &mut Spool,
+    staging: &mut Staging,
 ) -> anyhow::Result<Report> {
-    let (spooled_log, mut spooled_cards) = (spool.add_log(name), Vec::new());
+    let (spooled_log, mut spooled_cards) = (staging.add_log(name), Vec::new());
     while let Some((row, cards)) = log.next_row()? {
         for card in &cards[spooled_cards.len()..] {
             let source = card.host.clone().or_else(|| source.clone());
-            spooled_cards.push(spool.add_card(spooled_log, card.uuid.clone(), source, card.index));
+            spooled_cards.push(staging.add_card(
+                spooled_log,
+                card.uuid.clone(),
+                source,
+                card.index,
+            ));
         }
-        spool.add(spooled_cards[row.card], row.time_ms, &row.samples)?;
+        staging.add(spooled_cards[row.card], row.time_ms, &row.samples)?;
     }
     Ok(log.finish()?)
 }

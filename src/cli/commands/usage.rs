@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use serde::{Serialize, Serializer};
 
 use crate::cli::output::{Cell, Format};
-use crate::history::Used;
+use crate::history::GpuUsage;
 use crate::model::{Amounts, Unit, Uuid, Workload};
 
 /// A held GPU that was idle for this share of the time is unused.
@@ -48,7 +48,7 @@ pub struct Figures {
 
 impl Figures {
     /// Of whole GPUs, whatever workloads were on them.
-    fn of_gpus(all: &[Used]) -> Self {
+    fn of_gpus(all: &[GpuUsage]) -> Self {
         let figures = Self::of(all);
         let time = figures.busy_seconds.zip(figures.gpu_hours);
         Self {
@@ -58,7 +58,7 @@ impl Figures {
         }
     }
 
-    fn of(all: &[Used]) -> Self {
+    fn of(all: &[GpuUsage]) -> Self {
         let mut sum = Amounts::default();
         all.iter().for_each(|used| sum.add(&used.usage.amounts));
         // Workloads that share a GPU have seen the same events.
@@ -133,21 +133,21 @@ pub struct Entry {
 
 impl Entry {
     /// One for each workload; with a `name`, those that have it, in detail.
-    pub fn list(all: &[Used], name: Option<&str>) -> Vec<Self> {
+    pub fn list(all: &[GpuUsage], name: Option<&str>) -> Vec<Self> {
         let workloads = all.chunk_by(|a, b| a.usage.workload == b.usage.workload);
         let chosen =
             workloads.filter(|own| name.is_none_or(|name| is_called(&own[0].usage.workload, name)));
-        let entry = |own: &[Used]| Self {
+        let entry = |own: &[GpuUsage]| Self {
             by_gpu: name.map_or(Vec::new(), |_| own.chunks(1).map(Self::of).collect()),
             ..Self::of(own)
         };
         chosen.map(entry).collect()
     }
 
-    fn of(own: &[Used]) -> Self {
+    fn of(own: &[GpuUsage]) -> Self {
         let mut whole = own[0].usage.clone();
         own[1..].iter().for_each(|used| whole.add(&used.usage));
-        let unused = own.iter().filter(|Used { usage, .. }| {
+        let unused = own.iter().filter(|GpuUsage { usage, .. }| {
             let Amounts {
                 held_seconds,
                 idle_seconds,
@@ -172,7 +172,7 @@ impl Entry {
     }
 
     /// An application's run, whose namespace is the application.
-    pub fn of_run(app: &str, run: &str, seen: (f64, f64), all: &[Used]) -> Self {
+    pub fn of_run(app: &str, run: &str, seen: (f64, f64), all: &[GpuUsage]) -> Self {
         let mut indices: Vec<u32> = all.iter().filter_map(|used| used.index).collect();
         indices.sort_unstable();
         indices.dedup();

@@ -173,13 +173,13 @@ pub fn summaries(
 }
 
 /// Reads single columns out of chunks. Its methods give `None` for a chunk that has expired.
-pub struct Shelf<'a> {
+pub struct ChunkReader<'a> {
     db: &'a Connection,
     /// Moving an open blob to another row is far cheaper than opening one.
     open: Option<(&'static CStr, Blob<'a>)>,
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> ChunkReader<'a> {
     pub fn new(db: &'a Connection) -> Self {
         Self { db, open: None }
     }

@@ -12,7 +12,7 @@ use crate::history::{Result, hour_of, tables};
 use crate::model::{Event, Timestamp};
 
 /// Rows of one GPU and source that make one chunk: their times rise, within one hour.
-pub struct Stretch {
+pub struct HeadSegment {
     pub gpu_id: i64,
     pub first_ms: i64,
     pub last_ms: i64,
@@ -21,7 +21,7 @@ pub struct Stretch {
     is_latest: bool,
 }
 
-impl Stretch {
+impl HeadSegment {
     pub fn blocks(&self, db: &Connection) -> Result<Vec<Result<Block>>> {
         let mut select = db.prepare_cached("SELECT block FROM head WHERE id = ?")?;
         let read = |id: &i64| Ok(Block::check(select.query_row([id], |row| row.get(0))?));
@@ -41,24 +41,24 @@ pub fn append(
 }
 
 /// The whole head, in the order in which it was recorded.
-pub fn stretches(db: &Connection) -> Result<Vec<Stretch>> {
-    let mut stretches: Vec<Stretch> = Vec::new();
+pub fn segments(db: &Connection) -> Result<Vec<HeadSegment>> {
+    let mut segments: Vec<HeadSegment> = Vec::new();
     let mut latest: BTreeMap<(i64, i64), usize> = BTreeMap::new();
     let mut select =
         db.prepare_cached("SELECT id, gpu_id, source, first_ms, last_ms FROM head ORDER BY id")?;
     for row in select.query_map([], |row| row.try_into())? {
         let (id, gpu_id, source, first_ms, last_ms): (i64, i64, i64, i64, i64) = row?;
         if let Some(&index) = latest.get(&(gpu_id, source)) {
-            let stretch = &mut stretches[index];
-            if follows(stretch.last_ms, first_ms) {
-                stretch.rows.push(id);
-                stretch.last_ms = last_ms;
+            let segment = &mut segments[index];
+            if follows(segment.last_ms, first_ms) {
+                segment.rows.push(id);
+                segment.last_ms = last_ms;
                 continue;
             }
-            stretch.is_latest = false;
+            segment.is_latest = false;
         }
-        latest.insert((gpu_id, source), stretches.len());
-        stretches.push(Stretch {
+        latest.insert((gpu_id, source), segments.len());
+        segments.push(HeadSegment {
             gpu_id,
             first_ms,
             last_ms,
@@ -66,7 +66,7 @@ pub fn stretches(db: &Connection) -> Result<Vec<Stretch>> {
             is_latest: true,
         });
     }
-    Ok(stretches)
+    Ok(segments)
 }
 
 /// Whether a sample at `next_ms` may share a block with one at `last_ms`.
@@ -93,11 +93,11 @@ pub fn sealed_end(db: &Connection, series: i64) -> Result<(bool, Before)> {
 pub fn seal(db: &Connection, open_hour: Option<i64>, uptime_ms: i64) -> Result<()> {
     let transaction = db.unchecked_transaction()?;
     let mut kept = Vec::new();
-    for stretch in stretches(db)? {
-        if stretch.is_latest && Some(hour_of(stretch.last_ms)) == open_hour {
-            kept.extend(stretch.rows);
+    for segment in segments(db)? {
+        if segment.is_latest && Some(hour_of(segment.last_ms)) == open_hour {
+            kept.extend(segment.rows);
         } else {
-            seal_stretch(db, &stretch, uptime_ms)?;
+            seal_segment(db, &segment, uptime_ms)?;
         }
     }
     // Emptying a table frees its pages without writing them; deleting row by row writes them all.
@@ -116,15 +116,15 @@ pub fn seal(db: &Connection, open_hour: Option<i64>, uptime_ms: i64) -> Result<(
     Ok(transaction.commit()?)
 }
 
-fn seal_stretch(db: &Connection, stretch: &Stretch, uptime_ms: i64) -> Result<()> {
-    let blocks = stretch.blocks(db)?;
+fn seal_segment(db: &Connection, segment: &HeadSegment, uptime_ms: i64) -> Result<()> {
+    let blocks = segment.blocks(db)?;
     // One damaged row must not hold up all that follow.
     let lost = blocks.iter().filter(|block| block.is_err()).count();
     if lost > 0 {
         let message = format!("left out {lost} damaged rows of recent samples; check the disk");
         tracing::error!("history: {message}");
         let event = Event {
-            time: Timestamp(stretch.last_ms),
+            time: Timestamp(segment.last_ms),
             gpu: None,
             kind: "history".into(),
             code: None,
@@ -144,5 +144,5 @@ fn seal_stretch(db: &Connection, stretch: &Stretch, uptime_ms: i64) -> Result<()
         .execute((end.time, end.value, end.interval_ms, series))?;
         chunk.add(series, &column, weights);
     }
-    chunk.store(db, "summaries", stretch.gpu_id, Some(uptime_ms))
+    chunk.store(db, "summaries", segment.gpu_id, Some(uptime_ms))
 }

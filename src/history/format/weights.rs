@@ -64,9 +64,9 @@ impl Sums {
         let (quads, rest) = values.as_chunks::<4>();
         let (mut total, mut min, mut max) = ([0.0; 4], [f64::INFINITY; 4], [f64::NEG_INFINITY; 4]);
         for quad in quads {
-            total = from_fn(|lane| total[lane] + quad[lane]);
-            min = from_fn(|lane| lesser(quad[lane], min[lane]));
-            max = from_fn(|lane| greater(quad[lane], max[lane]));
+            total = from_fn(|pool| total[pool] + quad[pool]);
+            min = from_fn(|pool| lesser(quad[pool], min[pool]));
+            max = from_fn(|pool| greater(quad[pool], max[pool]));
         }
         let count = values.len() as i64;
         Self {

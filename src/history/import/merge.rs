@@ -8,10 +8,10 @@ use std::fs::{self, File};
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::staging::{Imported, Spool, put_in_order};
+use super::staging::{Imported, Staging, put_in_order};
 use crate::history::format::block::{Block, Column};
 use crate::history::format::chunk::Chunk;
-use crate::history::format::head::Stretch;
+use crate::history::format::head::HeadSegment;
 use crate::history::format::weights::{Before, Weights};
 use crate::history::format::{block, chunk, head};
 use crate::history::{Error, HOUR_MS, Result, database, series};
@@ -19,7 +19,7 @@ use crate::history::{Error, HOUR_MS, Result, database, series};
 /// A card of the spool, with the series of its columns.
 type Target = (usize, Vec<i64>);
 
-impl Spool {
+impl Staging {
     /// Adds all the logs to the history, or none of them.
     pub fn import(mut self) -> Result<Vec<Imported>> {
         self.store().map_err(|error| error.at(&self.dir))?;
@@ -58,7 +58,7 @@ impl Spool {
              CREATE INDEX staged.in_order ON summaries (series_id, hour);
              CREATE TABLE staged.replaced (id INTEGER PRIMARY KEY, gpu_id, hour);",
         )?;
-        let head = head::stretches(db)?;
+        let head = head::segments(db)?;
         for (gpu_id, targets) in self.identify(db)? {
             let cards = targets.iter().map(|(card, _)| &self.cards[*card]);
             let spooled = cards.clone().flat_map(|card| card.blocks.keys());
@@ -158,7 +158,7 @@ struct Merger<'a> {
     gpu_id: i64,
     targets: Vec<Target>,
     interval_ms: Option<i64>,
-    head: &'a [Stretch],
+    head: &'a [HeadSegment],
     /// The last staged sample of each series.
     last_ms: HashMap<i64, i64>,
     /// The last hour that gained samples.
@@ -167,7 +167,7 @@ struct Merger<'a> {
 
 impl Merger<'_> {
     /// A GPU has one imported chunk an hour: a later import replaces it with the union.
-    fn stage(&mut self, spool: &mut Spool, hour: i64) -> Result<()> {
+    fn stage(&mut self, staging: &mut Staging, hour: i64) -> Result<()> {
         let earlier: Option<(i64, Vec<u8>)> = self
             .db
             .prepare_cached(
@@ -182,13 +182,13 @@ impl Merger<'_> {
         let blocks = self
             .targets
             .iter()
-            .map(|(card, _)| spool.blocks(*card, hour));
+            .map(|(card, _)| staging.blocks(*card, hour));
         let blocks: Vec<Vec<Block>> = blocks.collect::<Result<_>>()?;
         let mut fresh: BTreeMap<i64, Vec<_>> = stored.keys().map(|&id| (id, vec![])).collect();
         for ((card, ids), blocks) in self.targets.iter().zip(&blocks) {
             for (place, pieces) in block::by_series(blocks.iter()) {
                 let of_series = fresh.entry(ids[place as usize]).or_default();
-                of_series.push((spool.cards[*card].log, pieces));
+                of_series.push((staging.cards[*card].log, pieces));
             }
         }
         let follows_growth = self.grown_hour == Some(hour - 1);
@@ -197,7 +197,7 @@ impl Merger<'_> {
             let mut column = block::join(stored.get(&series).into_iter().flatten().copied())?;
             let spans = self.other_spans(series, hour, earlier_id)?;
             for (log, pieces) in of_logs {
-                let (mut new, log) = (block::join(pieces)?, &mut spool.logs[log]);
+                let (mut new, log) = (block::join(pieces)?, &mut staging.logs[log]);
                 log.outcome.repeated += put_in_order(&mut new);
                 let (offered, held) = (new.times.len(), column.times.len());
                 if !spans.is_empty() {

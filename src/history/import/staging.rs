@@ -14,10 +14,10 @@ use crate::model::{Metric, Sample, SharedLabels, Uuid};
 
 const BUFFERED_SAMPLES: usize = 1 << 17;
 
-pub struct Spool {
+pub struct Staging {
     pub dir: PathBuf,
     pub logs: Vec<Log>,
-    pub cards: Vec<Card>,
+    pub cards: Vec<StagedGpu>,
     file: File,
     length: u64,
     buffered: usize,
@@ -42,7 +42,7 @@ pub struct Imported {
 }
 
 /// One GPU of one log.
-pub struct Card {
+pub struct StagedGpu {
     pub log: usize,
     pub uuid: Option<Uuid>,
     pub source: Option<String>,
@@ -54,7 +54,7 @@ pub struct Card {
     pub blocks: BTreeMap<i64, Vec<(u64, usize)>>,
 }
 
-impl Spool {
+impl Staging {
     pub fn new(dir: &Path) -> Result<Self> {
         let file = fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir));
         Ok(Self {
@@ -84,7 +84,7 @@ impl Spool {
         source: Option<String>,
         index: u32,
     ) -> usize {
-        self.cards.push(Card {
+        self.cards.push(StagedGpu {
             log,
             uuid,
             source,
@@ -98,7 +98,7 @@ impl Spool {
 
     /// Adds finite values of gauges.
     pub fn add(&mut self, card: usize, time_ms: i64, samples: &[Sample]) -> Result<()> {
-        let Card { log, columns, .. } = &mut self.cards[card];
+        let StagedGpu { log, columns, .. } = &mut self.cards[card];
         let first_row = &mut self.logs[*log].first_row;
         if first_row.is_empty() {
             let mut values: Vec<String> = samples.iter().map(|s| s.value.to_string()).collect();

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::reader::{Finder, Part, Samples};
 use crate::history::format::block::Column;
-use crate::history::format::chunk::{Shelf, Summary};
+use crate::history::format::chunk::{ChunkReader, Summary};
 use crate::history::format::minutes::MINUTE_MS;
 use crate::history::format::weights::Sums;
-use crate::history::series::Series;
+use crate::history::series::StoredSeries;
 use crate::history::{Error, Query, Reader, Result};
 use crate::model::Storage;
 
@@ -144,7 +144,7 @@ impl Reader {
             warning: None,
         };
         let (mut room, mut expired_until) = (WINDOW_LIMIT, None);
-        let (mut shelf, mut column) = (Shelf::new(db), Column::default());
+        let (mut chunks, mut column) = (ChunkReader::new(db), Column::default());
         for (series, parts) in found {
             let grid = Grid::new(range, step, stored);
             let mut tally = Tally {
@@ -158,7 +158,7 @@ impl Reader {
                 windows: Vec::new(),
             };
             for part in &parts {
-                if tally.add(part, &mut shelf, &mut column)?.is_none() {
+                if tally.add(part, &mut chunks, &mut column)?.is_none() {
                     expired_until = expired_until.max(Some(part.summary.last_ms));
                 }
                 if tally.windows.len() > room {
@@ -186,7 +186,7 @@ impl Reader {
 }
 
 /// When benchmarks ran on the series' GPU, as spans `(start, end]` in order and apart.
-fn benchmark_times(db: &Connection, series: &Series, grid: Grid) -> Result<Vec<(i64, i64)>> {
+fn benchmark_times(db: &Connection, series: &StoredSeries, grid: Grid) -> Result<Vec<(i64, i64)>> {
     let mut select = db.prepare_cached(
         "SELECT started_ms, finished_ms + ?1 FROM benchmark_log
          WHERE uuid = ?2 AND finished_ms > ?3 - ?1 AND started_ms < ?4 ORDER BY started_ms",
@@ -253,7 +253,12 @@ impl Tally {
     }
 
     /// `None` if the part's samples were needed and have expired.
-    fn add(&mut self, part: &Part, shelf: &mut Shelf, column: &mut Column) -> Result<Option<()>> {
+    fn add(
+        &mut self,
+        part: &Part,
+        chunks: &mut ChunkReader,
+        column: &mut Column,
+    ) -> Result<Option<()>> {
         let Summary { weights, sums, .. } = part.summary;
         let (mut window, mut until) = self.place(part.summary.first_ms);
         if part.summary.last_ms <= until {
@@ -264,7 +269,7 @@ impl Tally {
             && sealed.has_minutes()
             && self.keeps_minutes_whole(&part.summary)
         {
-            return shelf.minutes(sealed, |end, sums| {
+            return chunks.minutes(sealed, |end, sums| {
                 let time = end.min(part.summary.last_ms);
                 if time > until {
                     (window, until) = self.place(time);
@@ -273,7 +278,7 @@ impl Tally {
             });
         }
         column.clear();
-        let Some(scale) = part.read(shelf, column)? else {
+        let Some(scale) = part.read(chunks, column)? else {
             return Ok(None);
         };
         let mut from = 0;

@@ -4,7 +4,7 @@ use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use crate::history::series::Series;
+use crate::history::series::StoredSeries;
 use crate::history::{Error, Result, series};
 use crate::model::{Metric, Scope, Selection, Storage, catalogue, parse_duration};
 
@@ -81,7 +81,7 @@ impl Query {
         &self,
         db: &rusqlite::Connection,
         metric: Option<&Metric>,
-    ) -> Result<Vec<Series>> {
+    ) -> Result<Vec<StoredSeries>> {
         let selection = self.selection()?;
         let mut all = series::list(db, metric.map(|metric| metric.name))?;
         if selection.is_all() {

@@ -6,10 +6,10 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use crate::history::format::block::{Block, Column};
-use crate::history::format::chunk::{Sealed, Shelf, Summary};
+use crate::history::format::chunk::{ChunkReader, Sealed, Summary};
 use crate::history::format::weights::{Before, Weights};
 use crate::history::format::{block, chunk, head};
-use crate::history::series::Series;
+use crate::history::series::StoredSeries;
 use crate::history::{Result, database, hour_of};
 use crate::model::{Storage, catalogue};
 
@@ -46,9 +46,9 @@ impl Part {
 
     /// Appends the samples, with their values times a power of ten, which it gives. `None` if they
     /// have expired.
-    pub fn read(&self, shelf: &mut Shelf, out: &mut Column) -> Result<Option<f64>> {
+    pub fn read(&self, chunks: &mut ChunkReader, out: &mut Column) -> Result<Option<f64>> {
         match &self.samples {
-            Samples::Sealed(sealed) => shelf.column(sealed, out),
+            Samples::Sealed(sealed) => chunks.column(sealed, out),
             Samples::Loaded(column) => {
                 out.times.extend(&column.times);
                 out.values.extend(&column.values);
@@ -61,17 +61,22 @@ impl Part {
 /// Finds the parts of series. It remembers the head, so it serves one transaction only.
 #[derive(Default)]
 pub struct Finder {
-    stretches: OnceCell<Result<Vec<Unsealed>>>,
+    segments: OnceCell<Result<Vec<Unsealed>>>,
 }
 
 struct Unsealed {
-    stretch: head::Stretch,
+    segment: head::HeadSegment,
     blocks: OnceCell<Result<Vec<Block>>>,
 }
 
 impl Finder {
     /// The parts with samples in `(start, end]`, by hour.
-    pub fn parts(&self, db: &Connection, series: &Series, range: (i64, i64)) -> Result<Vec<Part>> {
+    pub fn parts(
+        &self,
+        db: &Connection,
+        series: &StoredSeries,
+        range: (i64, i64),
+    ) -> Result<Vec<Part>> {
         let storage = catalogue::find(&series.metric).map(|metric| metric.storage);
         if storage == Some(Storage::Results) {
             return results(db, series, range);
@@ -91,7 +96,7 @@ impl Finder {
 
     /// Frees the head's blocks, which serve the series of one GPU.
     pub fn forget_blocks(&mut self) {
-        for unsealed in self.stretches.get_mut().into_iter().flatten().flatten() {
+        for unsealed in self.segments.get_mut().into_iter().flatten().flatten() {
             unsealed.blocks.take();
         }
     }
@@ -100,26 +105,26 @@ impl Finder {
     fn add_unsealed(
         &self,
         db: &Connection,
-        series: &Series,
+        series: &StoredSeries,
         (start, end): (i64, i64),
         parts: &mut Vec<Part>,
     ) -> Result<()> {
-        let stretches = self.stretches.get_or_init(|| {
-            let unread = |stretch| Unsealed {
-                stretch,
+        let segments = self.segments.get_or_init(|| {
+            let unread = |segment| Unsealed {
+                segment,
                 blocks: OnceCell::new(),
             };
-            Ok(head::stretches(db)?.into_iter().map(unread).collect())
+            Ok(head::segments(db)?.into_iter().map(unread).collect())
         });
-        let stretches = stretches.as_ref().map_err(Clone::clone)?.iter();
-        let of_gpu = stretches.filter(|unsealed| unsealed.stretch.gpu_id == series.gpu_id);
-        let mut ends = of_gpu.clone().map(|unsealed| unsealed.stretch.last_ms);
+        let segments = segments.as_ref().map_err(Clone::clone)?.iter();
+        let of_gpu = segments.filter(|unsealed| unsealed.segment.gpu_id == series.gpu_id);
+        let mut ends = of_gpu.clone().map(|unsealed| unsealed.segment.last_ms);
         if !ends.any(|last| last > start && hour_of(last) <= hour_of(end)) {
             return Ok(());
         }
         let (_, mut before) = head::sealed_end(db, series.id)?;
-        for Unsealed { stretch, blocks } in of_gpu {
-            let blocks = blocks.get_or_init(|| stretch.blocks(db)?.into_iter().collect());
+        for Unsealed { segment, blocks } in of_gpu {
+            let blocks = blocks.get_or_init(|| segment.blocks(db)?.into_iter().collect());
             let blocks = blocks.as_ref().map_err(Clone::clone)?.iter();
             let pieces = blocks.filter_map(|b| b.columns().find(|(id, _)| *id == series.id));
             let column = block::join(pieces.map(|(_, packed)| packed))?;
@@ -134,7 +139,7 @@ impl Finder {
 }
 
 /// Each result is a part of its own, so that all weigh the same.
-fn results(db: &Connection, series: &Series, (start, end): (i64, i64)) -> Result<Vec<Part>> {
+fn results(db: &Connection, series: &StoredSeries, (start, end): (i64, i64)) -> Result<Vec<Part>> {
     let mut select = db.prepare_cached(
         "SELECT finished_ms, value FROM benchmark_log
          WHERE uuid = ? AND finished_ms > ? AND finished_ms <= ? AND metric = ? AND benchmark = ?

@@ -6,17 +6,17 @@ use rusqlite::Connection;
 
 use super::reader::{Finder, Part};
 use crate::history::format::block::Column;
-use crate::history::format::chunk::Shelf;
+use crate::history::format::chunk::ChunkReader;
 use crate::history::format::codec::unscale;
-use crate::history::series::Series;
+use crate::history::series::StoredSeries;
 use crate::history::{Error, HOUR_MS, Query, Reader, Result, hour_of};
 
 #[derive(Default)]
 pub struct Scan {
-    waiting: VecDeque<Series>,
+    waiting: VecDeque<StoredSeries>,
     parts: VecDeque<Part>,
     range: (i64, i64),
-    pub series: Option<Series>,
+    pub series: Option<StoredSeries>,
     /// The current hour's samples within the range.
     pub column: Column,
     /// How many of that hour's samples lie before the range.
@@ -25,7 +25,7 @@ pub struct Scan {
 
 impl Scan {
     /// Of the samples in `(start, end]`.
-    pub fn new(series: Vec<Series>, range: (i64, i64)) -> Self {
+    pub fn new(series: Vec<StoredSeries>, range: (i64, i64)) -> Self {
         Self {
             waiting: series.into(),
             range,
@@ -36,7 +36,7 @@ impl Scan {
     /// Moves to the next hour that has samples. False at the end.
     pub fn advance(&mut self, db: &Connection, finder: &Finder) -> Result<bool> {
         let (start, end) = self.range;
-        let mut shelf = Shelf::new(db);
+        let mut chunks = ChunkReader::new(db);
         self.column.clear();
         while self.column.times.is_empty() {
             let Some(first) = self.parts.front() else {
@@ -56,7 +56,7 @@ impl Scan {
             let in_hour = |part: &mut Part| hour_of(part.summary.last_ms) == hour;
             while let Some(part) = self.parts.pop_front_if(in_hour) {
                 let start = self.column.values.len();
-                if let Some(scale) = part.read(&mut shelf, &mut self.column)? {
+                if let Some(scale) = part.read(&mut chunks, &mut self.column)? {
                     unscale(&mut self.column.values[start..], scale);
                 }
             }
@@ -77,7 +77,7 @@ impl Reader {
     pub fn export<E: From<Error>>(
         &self,
         query: &Query,
-        mut each: impl FnMut(&Series, &Column) -> Result<(), E>,
+        mut each: impl FnMut(&StoredSeries, &Column) -> Result<(), E>,
     ) -> Result<(), E> {
         let metric = (!query.metric.is_empty()).then(|| query.metric());
         let (start, end) = query.range()?;

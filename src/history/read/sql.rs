@@ -104,8 +104,8 @@ fn add_head_to_hourly(db: &Connection) -> Result<()> {
          UNION ALL SELECT * FROM recent_hours"
     ))?;
     let mut insert = db.prepare("INSERT INTO recent_summaries VALUES (?, ?, ?, ?, ?, ?, ?)")?;
-    let stretches = head::stretches(db)?;
-    let hours: BTreeSet<i64> = stretches.iter().map(|s| hour_of(s.last_ms)).collect();
+    let segments = head::segments(db)?;
+    let hours: BTreeSet<i64> = segments.iter().map(|s| hour_of(s.last_ms)).collect();
     let finder = Finder::default();
     for series in series::list(db, None)? {
         if catalogue::find(&series.metric).is_some_and(|m| m.storage == Storage::Results) {

@@ -11,7 +11,7 @@ use crate::model::{AppRun, BenchResult, Event, Gpu, Timestamp, Verdict, catalogu
 
 /// The ids above `?1` of the results that verdicts rest on: of each kind, the first ten healthy
 /// ones and the newest ten.
-pub const TELLING_RESULTS: &str = "SELECT id FROM (
+pub const BASELINE_AND_RECENT: &str = "SELECT id FROM (
       SELECT id, verdict,
         sum(verdict = 'healthy') OVER (alike ORDER BY id) AS healthy_so_far,
         row_number() OVER (alike ORDER BY id DESC) AS age
@@ -160,7 +160,7 @@ impl Reader {
             return Ok((Vec::new(), after));
         }
         let select =
-            format!("SELECT * FROM benchmark_log WHERE id IN ({TELLING_RESULTS}) ORDER BY id");
+            format!("SELECT * FROM benchmark_log WHERE id IN ({BASELINE_AND_RECENT}) ORDER BY id");
         let mut select = self.db.prepare_cached(&select)?;
         let (mut results, mut last) = (Vec::new(), after);
         let mut rows = select.query([after])?;

@@ -105,7 +105,7 @@ fn placement(db: &Connection, find: &mut Statement, usage: &Usage) -> rusqlite::
 
 /// What one workload took of one GPU in a period.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Used {
+pub struct GpuUsage {
     pub usage: Usage,
     /// The index that the GPU last had.
     pub index: Option<u32>,
@@ -171,7 +171,7 @@ impl Reader {
 
 impl UsageLog<'_> {
     /// By workload, and then by GPU. A row that the period cuts counts in proportion.
-    pub fn within(&self, period: &Period) -> Result<Vec<Used>> {
+    pub fn within(&self, period: &Period) -> Result<Vec<GpuUsage>> {
         // Most runs name no GPU, and a report asks for each of them.
         if period.gpus.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Vec::new());
@@ -183,7 +183,7 @@ impl UsageLog<'_> {
         )?;
         let (start, end) = (period.start.0, period.end.0);
         let mut rows = select.query((slot_of(start), slot_of(end) + 1, start, end))?;
-        let mut sums = HashMap::<i64, Used>::new();
+        let mut sums = HashMap::<i64, GpuUsage>::new();
         while let Some(row) = rows.next()? {
             let placement = row.get(0)?;
             let mut usage = read(row, sums.get(&placement).map(|sum| &sum.usage))?;
@@ -198,7 +198,7 @@ impl UsageLog<'_> {
                     .scale((usage.end.0 - usage.start.0) as f64 / whole as f64);
             }
             let index = row.get(18)?;
-            let sum = sums.entry(placement).or_insert_with(|| Used {
+            let sum = sums.entry(placement).or_insert_with(|| GpuUsage {
                 usage: Usage {
                     amounts: Amounts::default(),
                     ..usage.clone()
@@ -216,8 +216,8 @@ impl UsageLog<'_> {
             sum.xids
                 .extend(during.iter().map(|&(_, id, code)| (id, code)));
         }
-        let mut used: Vec<Used> = sums.into_values().collect();
-        used.sort_by_cached_key(|Used { usage, index, .. }| {
+        let mut used: Vec<GpuUsage> = sums.into_values().collect();
+        used.sort_by_cached_key(|GpuUsage { usage, index, .. }| {
             (usage.workload.clone(), *index, usage.gpu.clone())
         });
         Ok(used)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use crate::history::tables::TELLING_RESULTS;
+use crate::history::tables::BASELINE_AND_RECENT;
 use crate::history::{Result, database};
 use crate::model::Timestamp;
 
@@ -137,7 +137,7 @@ fn delete_oldest_plain_rows(db: &Connection) -> Result<bool> {
     }
     let (table, age) = largest.1;
     let spare = match table {
-        "benchmark_log" => format!("id NOT IN ({})", TELLING_RESULTS.replace("?1", "0")),
+        "benchmark_log" => format!("id NOT IN ({})", BASELINE_AND_RECENT.replace("?1", "0")),
         _ => "true".into(),
     };
     let delete = format!(

@@ -21,7 +21,7 @@ const COMMIT_EVERY: Duration = Duration::from_millis(4500);
 /// The least time between commits that nobody waits for.
 const COMMIT_PAUSE: Duration = Duration::from_millis(200);
 /// How long `flush` and `close` wait for a disk that hangs.
-const PATIENCE: Duration = Duration::from_secs(25);
+const TIMEOUT: Duration = Duration::from_secs(25);
 /// An hour is sealed this long after its end, when slow GPUs have reported too.
 const GRACE_MS: i64 = 10_000;
 
@@ -133,7 +133,7 @@ impl Writer {
         }
         self.0.wake.notify_one();
         let late = |_| Err(Error::Unavailable("a write does not finish".into()));
-        outcome.recv_timeout(PATIENCE).unwrap_or_else(late)
+        outcome.recv_timeout(TIMEOUT).unwrap_or_else(late)
     }
 }
 

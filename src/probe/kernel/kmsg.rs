@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::pci::{Host, nvml_bus_id};
+use super::pci::{RootFs, nvml_bus_id};
 
 #[derive(Debug)]
 pub struct KernelLog(BufReader<File>);
@@ -19,10 +19,10 @@ pub struct Logged {
 
 impl KernelLog {
     /// Follows the log from now on.
-    pub fn open(host: &Host) -> io::Result<Self> {
+    pub fn open(rootfs: &RootFs) -> io::Result<Self> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let mut file = File::from(rustix::fs::open(
-            host.path("dev/kmsg"),
+            rootfs.path("dev/kmsg"),
             flags,
             Mode::empty(),
         )?);

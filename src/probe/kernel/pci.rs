@@ -15,23 +15,23 @@ pub const LOCKED_OUT: &str = "this process may not open /dev/nvidiactl; in a con
 
 /// The root of `/sys`, `/proc` and `/dev`.
 #[derive(Clone, Debug)]
-pub struct Host(PathBuf);
+pub struct RootFs(PathBuf);
 
 /// An NVIDIA GPU on the PCI bus.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Card {
+pub struct PciGpu {
     /// In NVML's form, `00000000:3B:00.0`.
     pub pci_bus_id: String,
-    pub standing: Standing,
+    pub binding: Binding,
     pub uuid: Option<String>,
     pub name: Option<String>,
     pub minor: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum Binding {
     /// NVML should list it.
-    Ours,
+    Nvidia,
     /// No driver has taken it.
     Unbound,
     /// A container or a cgroup keeps it from this process.
@@ -40,14 +40,14 @@ pub enum Standing {
     Taken(String),
 }
 
-impl Standing {
+impl Binding {
     /// Whether it is a fault if NVML does not list such a card.
     pub fn is_expected(&self) -> bool {
-        matches!(self, Self::Ours | Self::Unbound)
+        matches!(self, Self::Nvidia | Self::Unbound)
     }
 }
 
-impl Host {
+impl RootFs {
     pub fn new() -> Self {
         Self(std::env::var_os("GPUVITALS_SYSTEM_ROOT").map_or("/".into(), PathBuf::from))
     }
@@ -57,16 +57,16 @@ impl Host {
     }
 
     /// In the order of the bus, which is also NVML's.
-    pub fn cards(&self) -> Vec<Card> {
+    pub fn cards(&self) -> Vec<PciGpu> {
         let devices = fs::read_dir(self.path(PCI_DEVICES)).into_iter().flatten();
-        let mut cards: Vec<Card> = devices
+        let mut cards: Vec<PciGpu> = devices
             .filter_map(|device| self.card(&device.ok()?.path()))
             .collect();
         cards.sort_by(|a, b| a.pci_bus_id.cmp(&b.pci_bus_id));
         cards
     }
 
-    fn card(&self, device: &Path) -> Option<Card> {
+    fn card(&self, device: &Path) -> Option<PciGpu> {
         let is_gpu = word(device, "vendor")? == "0x10de"
             && word(device, "class")?.starts_with("0x03")
             // A virtual function for vGPUs is no card of its own.
@@ -83,17 +83,17 @@ impl Host {
         };
         let minor = field("Device Minor:").and_then(|minor| minor.parse().ok());
         let driver = fs::read_link(device.join("driver")).ok();
-        let standing = match driver.as_deref().and_then(Path::file_name) {
-            None => Standing::Unbound,
-            Some(name) if name != "nvidia" => Standing::Taken(name.to_string_lossy().into()),
+        let binding = match driver.as_deref().and_then(Path::file_name) {
+            None => Binding::Unbound,
+            Some(name) if name != "nvidia" => Binding::Taken(name.to_string_lossy().into()),
             _ if minor.is_some_and(|n| self.may_open(&format!("dev/nvidia{n}")).is_ok()) => {
-                Standing::Ours
+                Binding::Nvidia
             }
-            _ => Standing::Hidden,
+            _ => Binding::Hidden,
         };
-        Some(Card {
+        Some(PciGpu {
             pci_bus_id: nvml_bus_id(address),
-            standing,
+            binding,
             uuid: field("GPU UUID:"),
             name: field("Model:"),
             minor,
@@ -142,5 +142,5 @@ fn word(folder: &Path, file: &str) -> Option<String> {
 
 /// Where processes are looked up.
 pub fn proc_dir() -> PathBuf {
-    Host::new().path("proc")
+    RootFs::new().path("proc")
 }

@@ -8,7 +8,7 @@ use nvml_wrapper_sys::bindings::field_id::*;
 use nvml_wrapper_sys::bindings::{NVML_POWER_SCOPE_MEMORY, NVML_POWER_SCOPE_MODULE};
 
 use super::raw;
-use super::samples::{MEGA, MILLI, PERCENT, PLAIN, Reading, Sheet, either, nonzero};
+use super::samples::{MEGA, MILLI, PERCENT, PLAIN, Reading, Readings, either, nonzero};
 use crate::model::catalogue::readings::*;
 use crate::probe::Failure;
 
@@ -37,26 +37,26 @@ const TEMPERATURE_LIMITS: [(&str, TemperatureThreshold, u32); 4] = [
     ),
 ];
 
-pub fn utilization(device: &Device, sheet: &mut Sheet) {
+pub fn utilization(device: &Device, readings: &mut Readings) {
     let rates = device
         .utilization_rates()
         .map(|rates| (rates.gpu, rates.memory))
         .map_err(Failure::from);
-    sheet.put(&UTILIZATION, PERCENT.of(rates.map(|rates| rates.0)));
-    sheet.put(&MEMORY_UTILIZATION, PERCENT.of(rates.map(|rates| rates.1)));
+    readings.put(&UTILIZATION, PERCENT.of(rates.map(|rates| rates.0)));
+    readings.put(&MEMORY_UTILIZATION, PERCENT.of(rates.map(|rates| rates.1)));
 }
 
-pub fn video(device: &Device, sheet: &mut Sheet) {
+pub fn video(device: &Device, readings: &mut Readings) {
     let encoder = device
         .encoder_utilization()
         .map(|encoder| encoder.utilization);
     let decoder = device
         .decoder_utilization()
         .map(|decoder| decoder.utilization);
-    sheet.put(&ENCODER_UTILIZATION, PERCENT.of(encoder));
-    sheet.put(&DECODER_UTILIZATION, PERCENT.of(decoder));
-    sheet.put(&JPEG_UTILIZATION, PERCENT.of(raw::jpeg_utilization(device)));
-    sheet.put(
+    readings.put(&ENCODER_UTILIZATION, PERCENT.of(encoder));
+    readings.put(&DECODER_UTILIZATION, PERCENT.of(decoder));
+    readings.put(&JPEG_UTILIZATION, PERCENT.of(raw::jpeg_utilization(device)));
+    readings.put(
         &OPTICAL_FLOW_UTILIZATION,
         PERCENT.of(raw::optical_flow_utilization(device)),
     );
@@ -79,73 +79,73 @@ pub fn memory_sizes(device: &Device) -> [Reading; 4] {
     }
 }
 
-pub fn memory(device: &Device, sheet: &mut Sheet) {
+pub fn memory(device: &Device, readings: &mut Readings) {
     let [used, free, reserved, total] = memory_sizes(device);
-    sheet.put(&MEMORY_USED, used);
-    sheet.put(&MEMORY_FREE, free);
-    sheet.put(&MEMORY_RESERVED, reserved);
-    sheet.put(&MEMORY_TOTAL, total);
+    readings.put(&MEMORY_USED, used);
+    readings.put(&MEMORY_FREE, free);
+    readings.put(&MEMORY_RESERVED, reserved);
+    readings.put(&MEMORY_TOTAL, total);
     // NVML has no other sign of a GPU that shares the host's memory.
     match total {
-        Ok(_) => sheet.put(&MEMORY_UNIFIED, Ok(0.0)),
-        Err(Failure::Unsupported) => sheet.put(&MEMORY_UNIFIED, Ok(1.0)),
+        Ok(_) => readings.put(&MEMORY_UNIFIED, Ok(0.0)),
+        Err(Failure::Unsupported) => readings.put(&MEMORY_UNIFIED, Ok(1.0)),
         Err(_) => {}
     }
 }
 
-pub fn temperature(device: &Device, sheet: &mut Sheet) {
+pub fn temperature(device: &Device, readings: &mut Readings) {
     let die = device.temperature(TemperatureSensor::Gpu);
-    sheet.put(
+    readings.put(
         &TEMPERATURE,
         either(PLAIN.of(die), || raw::temperature(device)),
     );
-    sheet.put(
+    readings.put(
         &MEMORY_TEMPERATURE,
         nonzero(raw::field(device, NVML_FI_DEV_MEMORY_TEMP, 0)),
     );
 }
 
-pub fn power(device: &Device, sheet: &mut Sheet) {
-    sheet.put(&POWER, MILLI.of(device.power_usage()));
+pub fn power(device: &Device, readings: &mut Readings) {
+    readings.put(&POWER, MILLI.of(device.power_usage()));
 }
 
 /// A group of its own, because it alone takes milliseconds.
-pub fn energy(device: &Device, sheet: &mut Sheet) {
-    sheet.put(&ENERGY, MILLI.of(device.total_energy_consumption()));
+pub fn energy(device: &Device, readings: &mut Readings) {
+    readings.put(&ENERGY, MILLI.of(device.total_energy_consumption()));
 }
 
-pub fn clocks(device: &Device, sheet: &mut Sheet) {
-    sheet.put(&SM_CLOCK, MEGA.of(device.clock_info(Clock::SM)));
-    sheet.put(&MEMORY_CLOCK, MEGA.of(device.clock_info(Clock::Memory)));
-    sheet.put(&GRAPHICS_CLOCK, MEGA.of(device.clock_info(Clock::Graphics)));
-    sheet.put(&VIDEO_CLOCK, MEGA.of(device.clock_info(Clock::Video)));
+pub fn clocks(device: &Device, readings: &mut Readings) {
+    readings.put(&SM_CLOCK, MEGA.of(device.clock_info(Clock::SM)));
+    readings.put(&MEMORY_CLOCK, MEGA.of(device.clock_info(Clock::Memory)));
+    readings.put(&GRAPHICS_CLOCK, MEGA.of(device.clock_info(Clock::Graphics)));
+    readings.put(&VIDEO_CLOCK, MEGA.of(device.clock_info(Clock::Video)));
     let state = match device.performance_state() {
         Ok(PerformanceState::Unknown) => Err(Failure::Unsupported),
         state => PLAIN.of(state.map(|state| state.as_c())),
     };
-    sheet.put(&PERFORMANCE_STATE, state);
+    readings.put(&PERFORMANCE_STATE, state);
     let reasons = device
         .current_throttle_reasons()
         .map(|reasons| reasons.bits());
     let reasons = either(reasons.map_err(Failure::from), || {
         raw::clock_event_reasons(device)
     });
-    if let Some(reasons) = sheet.need(THROTTLED.name, reasons) {
+    if let Some(reasons) = readings.need(THROTTLED.name, reasons) {
         for (reason, bit) in THROTTLE_BITS {
-            sheet.put_by(&THROTTLED, reason, Ok((reasons & bit != 0).into()));
+            readings.put_by(&THROTTLED, reason, Ok((reasons & bit != 0).into()));
         }
     }
 }
 
 /// What changes all the time, but is not worth a call each tick.
-pub fn sensors(device: &Device, sheet: &mut Sheet) {
-    sheet.put(&TEMPERATURE_MARGIN, raw::temperature_margin(device));
+pub fn sensors(device: &Device, readings: &mut Readings) {
+    readings.put(&TEMPERATURE_MARGIN, raw::temperature_margin(device));
     let watts = |scope| nonzero(MILLI.of(raw::field(device, NVML_FI_DEV_POWER_AVERAGE, scope)));
-    sheet.put(&MEMORY_POWER, watts(NVML_POWER_SCOPE_MEMORY));
-    sheet.put(&MODULE_POWER, watts(NVML_POWER_SCOPE_MODULE));
+    readings.put(&MEMORY_POWER, watts(NVML_POWER_SCOPE_MEMORY));
+    readings.put(&MODULE_POWER, watts(NVML_POWER_SCOPE_MODULE));
     // Drivers that cannot count the fans can still read the first.
     for fan in 0..device.num_fans().unwrap_or(1).clamp(1, MOST_FANS) {
-        sheet.put_by(
+        readings.put_by(
             &FAN_SPEED,
             fan.to_string(),
             PERCENT.of(device.fan_speed(fan)),
@@ -153,11 +153,11 @@ pub fn sensors(device: &Device, sheet: &mut Sheet) {
     }
 }
 
-pub fn limits(device: &Device, sheet: &mut Sheet) {
+pub fn limits(device: &Device, readings: &mut Readings) {
     for (limit, threshold, margin) in TEMPERATURE_LIMITS {
         let degrees = nonzero(PLAIN.of(device.temperature_threshold(threshold)));
-        sheet.put_by(&TEMPERATURE_LIMIT, limit, degrees);
-        sheet.put_by(
+        readings.put_by(&TEMPERATURE_LIMIT, limit, degrees);
+        readings.put_by(
             &TEMPERATURE_MARGIN_LIMIT,
             limit,
             raw::field(device, margin, 0),
@@ -167,31 +167,31 @@ pub fn limits(device: &Device, sheet: &mut Sheet) {
     let range = range
         .map(|range| (range.min_limit, range.max_limit))
         .map_err(Failure::from);
-    sheet.put(&POWER_LIMIT_MIN, MILLI.of(range.map(|range| range.0)));
-    sheet.put(&POWER_LIMIT_MAX, MILLI.of(range.map(|range| range.1)));
-    sheet.put(
+    readings.put(&POWER_LIMIT_MIN, MILLI.of(range.map(|range| range.0)));
+    readings.put(&POWER_LIMIT_MAX, MILLI.of(range.map(|range| range.1)));
+    readings.put(
         &POWER_LIMIT_DEFAULT,
         MILLI.of(device.power_management_limit_default()),
     );
-    sheet.put(
+    readings.put(
         &POWER_LIMIT_REQUESTED,
         MILLI.of(device.power_management_limit()),
     );
-    sheet.put(
+    readings.put(
         &SM_CLOCK_MAX,
         nonzero(MEGA.of(device.max_clock_info(Clock::SM))),
     );
-    sheet.put(
+    readings.put(
         &MEMORY_CLOCK_MAX,
         nonzero(MEGA.of(device.max_clock_info(Clock::Memory))),
     );
-    sheet.put(
+    readings.put(
         &PCIE_GENERATION_MAX,
         nonzero(PLAIN.of(device.max_pcie_link_gen())),
     );
-    sheet.put(
+    readings.put(
         &PCIE_WIDTH_MAX,
         nonzero(PLAIN.of(device.max_pcie_link_width())),
     );
-    sheet.put(&VGPU_LICENSED, PLAIN.of(raw::is_licensed(device)));
+    readings.put(&VGPU_LICENSED, PLAIN.of(raw::is_licensed(device)));
 }

@@ -5,12 +5,12 @@ use nvml_wrapper::{Device, FieldIdScheme};
 use nvml_wrapper_sys::bindings::field_id::*;
 
 use super::raw;
-use super::samples::{MILLI, NANO, PLAIN, Sheet};
+use super::samples::{MILLI, NANO, PLAIN, Readings};
 use crate::model::catalogue::readings::*;
 use crate::probe::Failure;
 
-pub fn throttling(device: &Device, driver_version: &str, sheet: &mut Sheet) {
-    sheet.put(&POWER_LIMIT, MILLI.of(device.enforced_power_limit()));
+pub fn throttling(device: &Device, driver_version: &str, readings: &mut Readings) {
+    readings.put(&POWER_LIMIT, MILLI.of(device.enforced_power_limit()));
     let mut reasons = vec![
         ("sw_power_cap", NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_POWER_CAP),
         ("sync_boost", NVML_FI_DEV_CLOCKS_EVENT_REASON_SYNC_BOOST),
@@ -46,13 +46,13 @@ pub fn throttling(device: &Device, driver_version: &str, sheet: &mut Sheet) {
     }
     let times = raw::fields(device, reasons.iter().map(|&(_, id)| (id, 0)));
     for ((reason, _), time) in reasons.into_iter().zip(times) {
-        sheet.put_by(&THROTTLED_SECONDS, reason, NANO.of(time));
+        readings.put_by(&THROTTLED_SECONDS, reason, NANO.of(time));
     }
 }
 
-pub fn errors(device: &Device, sheet: &mut Sheet) {
+pub fn errors(device: &Device, readings: &mut Readings) {
     let enabled = device.is_ecc_enabled().map(|mode| mode.currently_enabled);
-    sheet.put(&ECC_ENABLED, PLAIN.of(enabled));
+    readings.put(&ECC_ENABLED, PLAIN.of(enabled));
     let rows = raw::remapped_rows(device);
     let row = |position: usize| PLAIN.of(rows.map(|rows| rows[position]));
     let ids = [
@@ -70,13 +70,13 @@ pub fn errors(device: &Device, sheet: &mut Sheet) {
     ];
     for (position, (kind, error)) in kinds.into_iter().enumerate() {
         let total = |counter| PLAIN.of(device.total_ecc_errors(error, counter));
-        sheet.put_by(&ECC_ERRORS, kind, total(EccCounter::Volatile));
-        sheet.put_by(&ECC_LIFETIME_ERRORS, kind, total(EccCounter::Aggregate));
-        sheet.put_by(&REMAPPED_ROWS, kind, row(position));
-        sheet.put_by(&RETIRED_PAGES, kind, pages(position));
+        readings.put_by(&ECC_ERRORS, kind, total(EccCounter::Volatile));
+        readings.put_by(&ECC_LIFETIME_ERRORS, kind, total(EccCounter::Aggregate));
+        readings.put_by(&REMAPPED_ROWS, kind, row(position));
+        readings.put_by(&RETIRED_PAGES, kind, pages(position));
     }
-    sheet.put(&REMAP_PENDING, row(2));
-    sheet.put(&REMAP_FAILED, row(3));
-    sheet.put(&RETIREMENT_PENDING, pages(2));
-    sheet.put(&RECOVERY_ACTION, fields[3]);
+    readings.put(&REMAP_PENDING, row(2));
+    readings.put(&REMAP_FAILED, row(3));
+    readings.put(&RETIREMENT_PENDING, pages(2));
+    readings.put(&RECOVERY_ACTION, fields[3]);
 }

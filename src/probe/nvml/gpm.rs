@@ -8,7 +8,7 @@ use nvml_wrapper::enums::gpm::GpmMetricId::{self, *};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 
-use super::samples::{MEBI, PERCENT, PLAIN, Reading, Sheet};
+use super::samples::{MEBI, PERCENT, PLAIN, Reading, Readings};
 use super::{board, raw};
 use crate::model::catalogue::readings::*;
 use crate::model::{Labels, Metric, Unit};
@@ -44,17 +44,17 @@ pub struct Activity<'a> {
 }
 
 impl<'a> Activity<'a> {
-    pub fn of_board(&mut self, device: &Device<'a>, sheet: &mut Sheet) {
+    pub fn of_board(&mut self, device: &Device<'a>, readings: &mut Readings) {
         let before = self.board.take();
         let sample = self.check(device).and_then(|()| Ok(device.gpm_sample()?));
-        self.board = sheet.need("gpu_*_activity_ratio", sample);
+        self.board = readings.need("gpu_*_activity_ratio", sample);
         for ((_, metric, _), value) in METRICS.iter().zip(compare(&before, &self.board)) {
-            sheet.put(metric, value);
+            readings.put(metric, value);
         }
     }
 
     /// Lists the instances afresh, since handles die or change hands with a repartition.
-    pub fn of_instances(&mut self, device: &Device<'a>, sheet: &mut Sheet) {
+    pub fn of_instances(&mut self, device: &Device<'a>, readings: &mut Readings) {
         let mut before = std::mem::take(&mut self.instances);
         let enabled = match self.partitioned {
             Some((asked, on)) if asked.elapsed() < MODE_LIFETIME => Ok(on),
@@ -62,16 +62,16 @@ impl<'a> Activity<'a> {
                 is_partitioned(device).inspect(|&on| self.partitioned = Some((Instant::now(), on)))
             }
         };
-        sheet.put(&MIG_ENABLED, PLAIN.of(enabled));
+        readings.put(&MIG_ENABLED, PLAIN.of(enabled));
         if enabled != Ok(true) {
             return;
         }
         let mut seen = Vec::new();
-        for instance in sheet
+        for instance in readings
             .need(MIG_INFO.name, instances(device))
             .unwrap_or_default()
         {
-            let Some((id, compute_id, labels)) = sheet.need(MIG_INFO.name, describe(&instance))
+            let Some((id, compute_id, labels)) = readings.need(MIG_INFO.name, describe(&instance))
             else {
                 continue;
             };
@@ -79,7 +79,7 @@ impl<'a> Activity<'a> {
                 .iter()
                 .cloned()
                 .chain([compute_id.to_string().into()]);
-            sheet.put_labelled(&MIG_INFO, info.collect(), Ok(1.0));
+            readings.put_labelled(&MIG_INFO, info.collect(), Ok(1.0));
             if seen.contains(&id) {
                 continue;
             }
@@ -91,18 +91,18 @@ impl<'a> Activity<'a> {
                 &MIG_MEMORY_TOTAL,
             ];
             for (metric, size) in metrics.into_iter().zip(board::memory_sizes(&instance)) {
-                sheet.put_labelled(metric, labels.clone(), size);
+                readings.put_labelled(metric, labels.clone(), size);
             }
             let sample = self
                 .check(device)
                 .and_then(|()| Ok(device.gpm_mig_sample(id)?));
-            let sample = sheet.need("gpu_mig_*_activity_ratio", sample);
+            let sample = readings.need("gpu_mig_*_activity_ratio", sample);
             for ((.., metric), value) in METRICS
                 .iter()
                 .zip(compare(&before.remove(&labels), &sample))
             {
                 if let Some(metric) = metric {
-                    sheet.put_labelled(metric, labels.clone(), value);
+                    readings.put_labelled(metric, labels.clone(), value);
                 }
             }
             self.instances.extend(sample.map(|sample| (labels, sample)));

@@ -12,13 +12,13 @@ use nvml_wrapper::{Device, EventSet};
 
 use super::gpm::Activity;
 use super::links::Nvlinks;
-use super::samples::Sheet;
+use super::samples::Readings;
 use super::{RETRY, board, errors, links, occupancy};
 use crate::model::catalogue::readings::{SUSPENDED, UTILIZATION};
 use crate::model::{Clock, Gpu, Moment, Occupancy, SystemClock};
 use crate::probe::group::{GPM_SPAN, Pace, SLOW_STEP, next_tick, on_grid};
-use crate::probe::kernel::pci::{Host, PowerState};
-use crate::probe::protocol::{News, Report, Request};
+use crate::probe::kernel::pci::{PowerState, RootFs};
+use crate::probe::protocol::{GpuMessage, Report, Request};
 use crate::probe::{Failure, Group};
 
 /// How long the first tick waits for the rare readings, so that the first frame is whole.
@@ -26,11 +26,11 @@ const HEAD_START: Duration = Duration::from_millis(500);
 /// The values of a tick that took longer than this do not belong to its time.
 const LONGEST_TICK: Duration = Duration::from_secs(5);
 
-struct Watch<'a> {
+struct GpuThreads<'a> {
     device: &'a Device<'a>,
     gpu: &'a Gpu,
     request: &'a Request,
-    tell: &'a (dyn Fn(News) + Sync),
+    tell: &'a (dyn Fn(GpuMessage) + Sync),
     power: Option<PowerState>,
     /// The end of the pause in which an idle GPU is left to fall asleep.
     paused_until: Mutex<Instant>,
@@ -38,7 +38,7 @@ struct Watch<'a> {
 
 /// The groups of one thread, with what they remember between reads.
 struct Reader<'a> {
-    watch: &'a Watch<'a>,
+    threads: &'a GpuThreads<'a>,
     /// Each group, and when it is next due.
     groups: Vec<(Group, Instant)>,
     activity: Activity<'a>,
@@ -50,10 +50,10 @@ pub fn run(
     device: &Device,
     gpu: &Gpu,
     request: &Request,
-    host: &Host,
-    tell: &(dyn Fn(News) + Sync),
+    rootfs: &RootFs,
+    tell: &(dyn Fn(GpuMessage) + Sync),
 ) {
-    let watch = Watch {
+    let threads = GpuThreads {
         device,
         gpu,
         request,
@@ -61,30 +61,30 @@ pub fn run(
         power: gpu
             .pci_bus_id
             .as_deref()
-            .and_then(|address| host.power_state(address)),
+            .and_then(|address| rootfs.power_state(address)),
         paused_until: Mutex::new(Instant::now()),
     };
     let (first_pass, first_pass_done) = mpsc::channel();
     thread::scope(|scope| {
-        scope.spawn(|| watch.read_slowly(first_pass));
+        scope.spawn(|| threads.read_slowly(first_pass));
         if request.options.groups.contains(&Group::Xid) {
-            scope.spawn(|| watch.listen());
+            scope.spawn(|| threads.listen());
         }
         let start = Instant::now();
         // GPM compares two samples, so it needs one before the first tick.
-        let mut reader = Reader::new(&watch, |pace| pace == Pace::Gpm);
-        if watch.rest().is_none() && !reader.read_due().is_empty() {
+        let mut reader = Reader::new(&threads, |pace| pace == Pace::Gpm);
+        if threads.rest().is_none() && !reader.read_due().is_empty() {
             thread::sleep(GPM_SPAN);
         }
         let _ = first_pass_done.recv_timeout(HEAD_START.saturating_sub(start.elapsed()));
-        watch.tick(Reader {
+        threads.tick(Reader {
             activity: reader.activity,
-            ..Reader::new(&watch, |pace| matches!(pace, Pace::Tick | Pace::Gpm))
+            ..Reader::new(&threads, |pace| matches!(pace, Pace::Tick | Pace::Gpm))
         });
     });
 }
 
-impl Watch<'_> {
+impl GpuThreads<'_> {
     fn tick(&self, mut reader: Reader) {
         // The first readings do not wait for the grid.
         self.tick_once(&mut reader, SystemClock.now());
@@ -100,12 +100,12 @@ impl Watch<'_> {
 
     fn tick_once(&self, reader: &mut Reader, at: Moment) {
         if let Some(suspended) = self.rest() {
-            return (self.tell)(News::Resting { at, suspended });
+            return (self.tell)(GpuMessage::Resting { at, suspended });
         }
         let reports = reader.read_due();
         if let Some(failure) = outage(&reports) {
             reader.activity = Activity::default();
-            return (self.tell)(News::Down(failure));
+            return (self.tell)(GpuMessage::Down(failure));
         }
         let mut samples = reports.iter().flat_map(|report| &report.samples);
         if let Some(pause) = self.request.options.idle_pause
@@ -118,7 +118,7 @@ impl Watch<'_> {
                 .unwrap_or_else(PoisonError::into_inner) = Instant::now() + pause;
         }
         if SystemClock.now().since(at) < LONGEST_TICK.max(self.request.options.interval) {
-            (self.tell)(News::Tick(at, reports));
+            (self.tell)(GpuMessage::Tick(at, reports));
         }
     }
 
@@ -147,7 +147,7 @@ impl Watch<'_> {
                 ),
                 None => (reader.read_due(), std::mem::take(&mut reader.occupancy)),
             };
-            (self.tell)(News::Slow(at, reports, occupancy));
+            (self.tell)(GpuMessage::Slow(at, reports, occupancy));
             drop(first_pass.take());
             if self.request.survey {
                 return;
@@ -161,7 +161,7 @@ impl Watch<'_> {
         let events = loop {
             if self.rest().is_none() {
                 let subscribed = self.subscribe().map_err(Failure::from);
-                (self.tell)(News::Listening(
+                (self.tell)(GpuMessage::Listening(
                     subscribed.as_ref().map(|_| ()).map_err(|failure| *failure),
                 ));
                 match subscribed {
@@ -170,16 +170,16 @@ impl Watch<'_> {
                     Err(_) => return,
                 }
             } else if self.request.survey {
-                return (self.tell)(News::Listening(Ok(())));
+                return (self.tell)(GpuMessage::Listening(Ok(())));
             }
             thread::sleep(RETRY);
         };
         loop {
             match events.wait(10_000).map(|event| event.event_data) {
                 Ok(Some(XidError::Value(code))) => {
-                    (self.tell)(News::Xid(code.try_into().unwrap_or(u32::MAX)));
+                    (self.tell)(GpuMessage::Xid(code.try_into().unwrap_or(u32::MAX)));
                 }
-                Ok(Some(XidError::Unknown)) => (self.tell)(News::Xid(u32::MAX)),
+                Ok(Some(XidError::Unknown)) => (self.tell)(GpuMessage::Xid(u32::MAX)),
                 // The wait may end at once, again and again; the driver queues events meanwhile.
                 Ok(None) | Err(NvmlError::Timeout) => thread::sleep(Duration::from_millis(100)),
                 Err(_) => thread::sleep(RETRY),
@@ -216,15 +216,15 @@ fn outage(reports: &[Report]) -> Option<Failure> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(watch: &'a Watch<'a>, takes: fn(Pace) -> bool) -> Self {
-        let groups = watch
+    fn new(threads: &'a GpuThreads<'a>, takes: fn(Pace) -> bool) -> Self {
+        let groups = threads
             .request
             .options
             .groups
             .iter()
             .filter(|group| takes(group.pace()));
         Self {
-            watch,
+            threads,
             groups: groups.map(|&group| (group, Instant::now())).collect(),
             activity: Activity::default(),
             nvlinks: Nvlinks::default(),
@@ -235,15 +235,15 @@ impl<'a> Reader<'a> {
     fn read_due(&mut self) -> Vec<Report> {
         let Request {
             options, survey, ..
-        } = self.watch.request;
+        } = self.threads.request;
         let mut reports = Vec::new();
         for position in 0..self.groups.len() {
             let (group, due) = self.groups[position];
             let start = Instant::now();
             if start >= due {
-                let mut sheet = Sheet::new(*survey);
-                self.read(group, &mut sheet);
-                let report = sheet.report(group, start.elapsed());
+                let mut readings = Readings::new(*survey);
+                self.read(group, &mut readings);
+                let report = readings.report(group, start.elapsed());
                 // A GPU that comes back has all its readings at once.
                 if !report
                     .gaps
@@ -258,32 +258,32 @@ impl<'a> Reader<'a> {
         reports
     }
 
-    fn read(&mut self, group: Group, sheet: &mut Sheet) {
-        let Watch {
+    fn read(&mut self, group: Group, readings: &mut Readings) {
+        let GpuThreads {
             device, gpu, power, ..
-        } = self.watch;
+        } = self.threads;
         match group {
             Group::Utilization => {
-                board::utilization(device, sheet);
+                board::utilization(device, readings);
                 if power.is_some() {
-                    sheet.put(&SUSPENDED, Ok(0.0));
+                    readings.put(&SUSPENDED, Ok(0.0));
                 }
             }
-            Group::Memory => board::memory(device, sheet),
-            Group::Temperature => board::temperature(device, sheet),
-            Group::Power => board::power(device, sheet),
-            Group::Energy => board::energy(device, sheet),
-            Group::Clocks => board::clocks(device, sheet),
-            Group::Activity => self.activity.of_board(device, sheet),
-            Group::Mig => self.activity.of_instances(device, sheet),
-            Group::Processes => self.occupancy = occupancy::read(device, sheet),
-            Group::Video => board::video(device, sheet),
-            Group::Sensors => board::sensors(device, sheet),
-            Group::Throttling => errors::throttling(device, &gpu.driver_version, sheet),
-            Group::Pcie => links::pcie(device, sheet),
-            Group::Nvlink => self.nvlinks.read(device, sheet),
-            Group::Errors => errors::errors(device, sheet),
-            Group::Limits => board::limits(device, sheet),
+            Group::Memory => board::memory(device, readings),
+            Group::Temperature => board::temperature(device, readings),
+            Group::Power => board::power(device, readings),
+            Group::Energy => board::energy(device, readings),
+            Group::Clocks => board::clocks(device, readings),
+            Group::Activity => self.activity.of_board(device, readings),
+            Group::Mig => self.activity.of_instances(device, readings),
+            Group::Processes => self.occupancy = occupancy::read(device, readings),
+            Group::Video => board::video(device, readings),
+            Group::Sensors => board::sensors(device, readings),
+            Group::Throttling => errors::throttling(device, &gpu.driver_version, readings),
+            Group::Pcie => links::pcie(device, readings),
+            Group::Nvlink => self.nvlinks.read(device, readings),
+            Group::Errors => errors::errors(device, readings),
+            Group::Limits => board::limits(device, readings),
             Group::Xid | Group::KernelLog => {}
         }
     }

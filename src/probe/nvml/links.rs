@@ -8,7 +8,7 @@ use nvml_wrapper_sys::bindings::NVML_NVLINK_STATE_INACTIVE;
 use nvml_wrapper_sys::bindings::field_id::*;
 
 use super::raw;
-use super::samples::{KIBI, PLAIN, Reading, Sheet, either, nonzero};
+use super::samples::{KIBI, PLAIN, Reading, Readings, either, nonzero};
 use crate::model::catalogue::readings::*;
 use crate::probe::Failure;
 
@@ -28,22 +28,22 @@ const LINK_ERRORS: [[(&str, u32); 3]; 2] = [
     ],
 ];
 
-pub fn pcie(device: &Device, sheet: &mut Sheet) {
-    sheet.put(
+pub fn pcie(device: &Device, readings: &mut Readings) {
+    readings.put(
         &PCIE_GENERATION,
         nonzero(PLAIN.of(device.current_pcie_link_gen())),
     );
-    sheet.put(
+    readings.put(
         &PCIE_WIDTH,
         nonzero(PLAIN.of(device.current_pcie_link_width())),
     );
-    sheet.put(&PCIE_REPLAYS, PLAIN.of(device.pcie_replay_counter()));
+    readings.put(&PCIE_REPLAYS, PLAIN.of(device.pcie_replay_counter()));
     // Each of these blocks for 20 ms.
-    sheet.put(
+    readings.put(
         &PCIE_TRANSMIT,
         KIBI.of(device.pcie_throughput(PcieUtilCounter::Send)),
     );
-    sheet.put(
+    readings.put(
         &PCIE_RECEIVE,
         KIBI.of(device.pcie_throughput(PcieUtilCounter::Receive)),
     );
@@ -51,8 +51,8 @@ pub fn pcie(device: &Device, sheet: &mut Sheet) {
         .bar1_memory_info()
         .map(|bar| (bar.used, bar.total))
         .map_err(Failure::from);
-    sheet.put(&BAR1_USED, PLAIN.of(window.map(|window| window.0)));
-    sheet.put(&BAR1_TOTAL, PLAIN.of(window.map(|window| window.1)));
+    readings.put(&BAR1_USED, PLAIN.of(window.map(|window| window.0)));
+    readings.put(&BAR1_TOTAL, PLAIN.of(window.map(|window| window.1)));
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ pub struct Nvlinks {
 }
 
 impl Nvlinks {
-    pub fn read(&mut self, device: &Device, sheet: &mut Sheet) {
+    pub fn read(&mut self, device: &Device, readings: &mut Readings) {
         let last = self.last.take();
         let count = nonzero(raw::field(device, NVML_FI_DEV_NVLINK_LINK_COUNT, 0));
         let count = count.and_then(|count| {
@@ -70,7 +70,7 @@ impl Nvlinks {
                 .filter(|&count| count <= MOST_LINKS)
                 .ok_or(Failure::Implausible)
         });
-        let Some(count) = sheet.need("gpu_nvlink_*", count) else {
+        let Some(count) = readings.need("gpu_nvlink_*", count) else {
             return;
         };
         let links = 0..count as u32;
@@ -84,7 +84,7 @@ impl Nvlinks {
         for (link, state) in links.clone().zip(column(NVML_FI_DEV_NVLINK_GET_STATE)) {
             let up = PLAIN.of(state.map(|state| state != f64::from(NVML_NVLINK_STATE_INACTIVE)));
             let older = || PLAIN.of(device.link_wrapper_for(link).is_active());
-            sheet.put_by(&NVLINK_UP, link.to_string(), either(up, older));
+            readings.put_by(&NVLINK_UP, link.to_string(), either(up, older));
         }
 
         let mut counters = Vec::new();
@@ -108,7 +108,7 @@ impl Nvlinks {
                 totals = column(bytes);
             }
             for (link, total) in links.clone().zip(totals) {
-                sheet.put_by(metric, link.to_string(), total);
+                readings.put_by(metric, link.to_string(), total);
                 counters.push(total);
             }
         }
@@ -116,7 +116,7 @@ impl Nvlinks {
         if let Some((then, before)) = last
             && let Some(bytes) = increase(&before, &counters)
         {
-            sheet.put(
+            readings.put(
                 &NVLINK_THROUGHPUT,
                 Ok((bytes / (now - then).as_secs_f64()).round()),
             );
@@ -130,7 +130,7 @@ impl Nvlinks {
         }
         for (kind, counts) in errors {
             for (link, count) in links.clone().zip(counts) {
-                sheet.put_labelled(
+                readings.put_labelled(
                     &NVLINK_ERRORS,
                     vec![link.to_string().into(), kind.into()],
                     count,

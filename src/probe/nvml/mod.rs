@@ -18,9 +18,9 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::Failure;
-use super::kernel::pci::{Host, LOCKED_OUT};
-use super::protocol::{Message, News, Request};
-use super::shorthand::Shorthand;
+use super::delta::DeltaCodec;
+use super::kernel::pci::{LOCKED_OUT, RootFs};
+use super::protocol::{GpuMessage, Message, Request};
 use crate::child::{self, Parent};
 use crate::model::Gpu;
 
@@ -37,7 +37,7 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
         print(panic);
         child::die()
     }));
-    let host = Host::new();
+    let rootfs = RootFs::new();
     let attach = || {
         let nvml: &Nvml = Box::leak(Box::new(Nvml::init()?));
         match nvml.device_count()? {
@@ -46,7 +46,7 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
         }
     };
     let (nvml, count) = attach().unwrap_or_else(|error| {
-        parent.send(&Message::Refused(refusal(&error, &host)));
+        parent.send(&Message::Refused(refusal(&error, &rootfs)));
         child::die()
     });
     let driver_version = nvml.sys_driver_version().unwrap_or_default();
@@ -56,28 +56,28 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
     });
     thread::scope(|scope| {
         for index in 0..count {
-            let (parent, request, host, version) = (&parent, &request, &host, &driver_version);
+            let (parent, request, rootfs, version) = (&parent, &request, &rootfs, &driver_version);
             scope.spawn(move || {
-                let shorthand = Mutex::new(Shorthand::default());
-                let tell = |mut news| {
-                    let mut shorthand = shorthand.lock().unwrap_or_else(PoisonError::into_inner);
-                    shorthand.shorten(index, &mut news);
-                    parent.send(&Message::Gpu(index, news));
+                let delta = Mutex::new(DeltaCodec::default());
+                let tell = |mut take_changes| {
+                    let mut delta = delta.lock().unwrap_or_else(PoisonError::into_inner);
+                    delta.shorten(index, &mut take_changes);
+                    parent.send(&Message::Gpu(index, take_changes));
                 };
                 let (device, gpu) = loop {
                     match identify(nvml, index, version) {
                         Ok(identified) => break identified,
-                        Err(failure) => tell(News::Down(failure)),
+                        Err(failure) => tell(GpuMessage::Down(failure)),
                     }
                     thread::sleep(RETRY);
                 };
-                tell(News::Identified(gpu.clone()));
+                tell(GpuMessage::Identified(gpu.clone()));
                 if request.wants(&gpu) {
-                    gpu_threads::run(&device, &gpu, request, host, &tell);
+                    gpu_threads::run(&device, &gpu, request, rootfs, &tell);
                 }
             });
         }
-        parent.send(&Message::Cards(host.cards()));
+        parent.send(&Message::Cards(rootfs.cards()));
     });
     loop {
         thread::park();
@@ -102,13 +102,13 @@ fn identify<'a>(
 }
 
 /// Why NVML did not start, and what to do.
-fn refusal(error: &NvmlError, host: &Host) -> String {
+fn refusal(error: &NvmlError, rootfs: &RootFs) -> String {
     let text = match error {
-        _ if host.is_locked_out() => LOCKED_OUT,
-        _ if host.path("etc/nv_tegra_release").exists() => {
+        _ if rootfs.is_locked_out() => LOCKED_OUT,
+        _ if rootfs.path("etc/nv_tegra_release").exists() => {
             "NVML does not start on this Jetson, and gpuvitals has no other source; use tegrastats"
         }
-        NvmlError::LibloadingError(_) if host.path("dev/dxg").exists() => {
+        NvmlError::LibloadingError(_) if rootfs.path("dev/dxg").exists() => {
             "libnvidia-ml.so.1 cannot be loaded; under WSL, add /usr/lib/wsl/lib to LD_LIBRARY_PATH"
         }
         NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {

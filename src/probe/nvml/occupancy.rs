@@ -6,12 +6,12 @@ use nvml_wrapper::error::NvmlError;
 
 use super::gpm::{instances, is_partitioned};
 use super::raw::{self, Kind};
-use super::samples::{Sheet, either};
+use super::samples::{Readings, either};
 use crate::model::{Clock, Occupancy, Process, SystemClock};
 use crate::probe::Failure;
 
-pub fn read(device: &Device, sheet: &mut Sheet) -> Occupancy {
-    let mut mode = |name, on: Result<bool, Failure>| sheet.need(name, either(on, || Ok(false)));
+pub fn read(device: &Device, readings: &mut Readings) -> Occupancy {
+    let mut mode = |name, on: Result<bool, Failure>| readings.need(name, either(on, || Ok(false)));
     let exclusive = device
         .compute_mode()
         .map(|mode| mode != ComputeMode::Default);
@@ -31,7 +31,7 @@ pub fn read(device: &Device, sheet: &mut Sheet) -> Occupancy {
         listed => listed,
     };
     Occupancy {
-        processes: sheet.need("processes", processes),
+        processes: readings.need("processes", processes),
         mig,
         exclusive,
         display,

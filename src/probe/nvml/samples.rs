@@ -81,13 +81,13 @@ pub fn either<T>(
     }
 }
 
-pub struct Sheet {
+pub struct Readings {
     samples: Vec<Sample>,
     gaps: Vec<Gap>,
     notes_absences: bool,
 }
 
-impl Sheet {
+impl Readings {
     pub fn new(notes_absences: bool) -> Self {
         Self {
             samples: Vec::new(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::xid_counts::{Witness, Xids};
+use super::xid_counts::{XidSource, Xids};
 use crate::model::catalogue::readings::READ_FAILURES;
 use crate::model::{Moment, Sample};
 use crate::probe::protocol::Report;
@@ -77,8 +77,8 @@ impl State {
     }
 
     /// Counts an XID, and gives its code if it is to be an event too.
-    pub fn xid(&mut self, code: u32, witness: Witness, now: Moment) -> Option<u32> {
-        let code = self.xids.add(code, witness, now)?;
+    pub fn xid(&mut self, code: u32, source: XidSource, now: Moment) -> Option<u32> {
+        let code = self.xids.add(code, source, now)?;
         self.changed = true;
         if now.since(self.events.0) > Duration::from_secs(60) {
             self.events = (now, 0);

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use crate::model::Gpu;
-use crate::probe::protocol::{Message, News};
-use crate::probe::{Card, Failure, Standing};
+use crate::probe::protocol::{GpuMessage, Message};
+use crate::probe::{Binding, Failure, PciGpu};
 
 #[derive(Debug, Default)]
-pub struct Roster {
+pub struct Inventory {
     /// By NVML's index; `None` until the child has attached.
     slots: Option<BTreeMap<u32, Slot>>,
     driver_version: String,
-    pub cards: Option<Vec<Card>>,
+    pub cards: Option<Vec<PciGpu>>,
 }
 
 #[derive(Debug)]
@@ -21,8 +21,8 @@ enum Slot {
     Identified(Gpu),
 }
 
-impl Roster {
-    pub fn hear(&mut self, message: &Message) {
+impl Inventory {
+    pub fn handle(&mut self, message: &Message) {
         match message {
             Message::Attached {
                 count,
@@ -32,11 +32,13 @@ impl Roster {
                 self.driver_version.clone_from(driver_version);
             }
             Message::Cards(cards) => self.cards = Some(cards.clone()),
-            Message::Gpu(index, news) => {
+            Message::Gpu(index, take_changes) => {
                 let slot = self.slots.as_mut().and_then(|slots| slots.get_mut(index));
-                match (slot, news) {
-                    (Some(slot), News::Identified(gpu)) => *slot = Slot::Identified(gpu.clone()),
-                    (Some(slot @ (Slot::Silent | Slot::Failed(_))), News::Down(failure)) => {
+                match (slot, take_changes) {
+                    (Some(slot), GpuMessage::Identified(gpu)) => {
+                        *slot = Slot::Identified(gpu.clone())
+                    }
+                    (Some(slot @ (Slot::Silent | Slot::Failed(_))), GpuMessage::Down(failure)) => {
                         *slot = Slot::Failed(*failure);
                     }
                     _ => {}
@@ -95,17 +97,17 @@ impl Roster {
     }
 
     /// The cards on the bus that none of NVML's indices stands for, for whatever reason.
-    pub fn unlisted(&self) -> Vec<&Card> {
+    pub fn unlisted(&self) -> Vec<&PciGpu> {
         let (indices, candidates) = self.unmatched();
         let explained = candidates.len() <= indices.len();
         let cards = self.cards.iter().flatten().filter(|card| !self.lists(card));
         cards
-            .filter(|card| !(explained && card.standing == Standing::Ours))
+            .filter(|card| !(explained && card.binding == Binding::Nvidia))
             .collect()
     }
 
     /// The indices without an identity, and the cards that they could be.
-    fn unmatched(&self) -> (Vec<u32>, Vec<&Card>) {
+    fn unmatched(&self) -> (Vec<u32>, Vec<&PciGpu>) {
         let denied = self.denied();
         let indices = self.slots().map(|(index, _)| index);
         let cards = self.cards.iter().flatten();
@@ -114,12 +116,12 @@ impl Roster {
                 .filter(|index| self.get(*index).is_none() && !denied.contains(index))
                 .collect(),
             cards
-                .filter(|card| card.standing == Standing::Ours && !self.lists(card))
+                .filter(|card| card.binding == Binding::Nvidia && !self.lists(card))
                 .collect(),
         )
     }
 
-    fn lists(&self, card: &Card) -> bool {
+    fn lists(&self, card: &PciGpu) -> bool {
         self.identified().any(|gpu| {
             gpu.pci_bus_id.as_ref() == Some(&card.pci_bus_id)
                 || card.uuid.as_deref() == Some(gpu.uuid.as_str())

@@ -5,28 +5,28 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::gpu_state::{Reads, State};
-use super::inventory::Roster;
+use super::inventory::Inventory;
 use super::survey::{HUNG, trouble};
 use super::xid_counts;
-use super::xid_counts::Witness;
+use super::xid_counts::XidSource;
 use crate::model::catalogue::readings::*;
 use crate::model::{
-    DriverState, Event, Frame, Gpu, Moment, Record, Sample, Sink, Source, Uuid, patience,
+    DriverState, Event, Frame, Gpu, Moment, Record, Sample, Sink, Source, Uuid, stale_after,
 };
 use crate::probe::kernel::kmsg::Logged;
-use crate::probe::protocol::{Message, News};
+use crate::probe::protocol::{GpuMessage, Message};
 use crate::probe::{Group, Options};
 
 /// How long the inventory waits for a GPU that has not said who it is.
 const ROLL_CALL: Duration = Duration::from_secs(4);
 
-pub struct Tracker {
+pub struct Recorder {
     options: Options,
     sink: Sink,
     driver: Option<DriverState>,
-    roster: Roster,
+    inventory: Inventory,
     attached: Moment,
-    inventory: Option<Vec<Gpu>>,
+    published: Option<Vec<Gpu>>,
     /// Whether the next inventory drops the GPUs that are gone.
     forget: bool,
     missing: Vec<String>,
@@ -35,15 +35,15 @@ pub struct Tracker {
     crashes: u64,
 }
 
-impl Tracker {
+impl Recorder {
     pub fn new(options: Options, sink: Sink) -> Self {
         Self {
             options,
             sink,
             driver: None,
-            roster: Roster::default(),
+            inventory: Inventory::default(),
             attached: Moment::default(),
-            inventory: None,
+            published: None,
             forget: false,
             missing: Vec::new(),
             gpus: HashMap::new(),
@@ -53,11 +53,11 @@ impl Tracker {
     }
 
     pub fn inventory(&self) -> &[Gpu] {
-        self.inventory.as_deref().unwrap_or_default()
+        self.published.as_deref().unwrap_or_default()
     }
 
     pub fn is_attached(&self) -> bool {
-        self.roster.is_attached()
+        self.inventory.is_attached()
     }
 
     pub fn is_up(&self, gpu: &Uuid) -> bool {
@@ -81,7 +81,7 @@ impl Tracker {
 
     /// The child is gone.
     pub fn detach(&mut self) {
-        self.roster = Roster::default();
+        self.inventory = Inventory::default();
         self.gpus
             .values_mut()
             .for_each(|state| state.has_answered = false);
@@ -106,20 +106,20 @@ impl Tracker {
         changed
     }
 
-    pub fn hear(&mut self, message: Message, now: Moment) {
-        let was_complete = self.roster.is_complete();
-        self.roster.hear(&message);
+    pub fn handle(&mut self, message: Message, now: Moment) {
+        let was_complete = self.inventory.is_complete();
+        self.inventory.handle(&message);
         if matches!(message, Message::Attached { .. }) {
             self.attached = now;
         }
-        if self.roster.is_complete() && !was_complete {
-            self.call_roll(now);
+        if self.inventory.is_complete() && !was_complete {
+            self.publish_inventory(now);
         }
-        if let Message::Gpu(index, news) = message {
+        if let Message::Gpu(index, take_changes) = message {
             let by_index = || self.inventory().iter().find(|gpu| gpu.index == index);
-            let gpu = self.roster.get(index).or_else(by_index);
+            let gpu = self.inventory.get(index).or_else(by_index);
             if let Some(gpu) = gpu.filter(|gpu| self.is_selected(gpu)) {
-                self.hear_of(&gpu.uuid.clone(), news, now);
+                self.handle_gpu_message(&gpu.uuid.clone(), take_changes, now);
             }
         }
         self.announce(now);
@@ -131,21 +131,21 @@ impl Tracker {
             address.and_then(|address| address.split('.').next()) == Some(&logged.slot)
         };
         if let Some(gpu) = self.inventory().iter().find(in_slot) {
-            self.xid(&gpu.uuid.clone(), logged.code, Witness::KernelLog, now);
+            self.xid(&gpu.uuid.clone(), logged.code, XidSource::KernelLog, now);
         }
     }
 
     /// Notices what has not happened, and sends the counts. Call it about once a second.
-    pub fn review(&mut self, now: Moment) {
+    pub fn tick(&mut self, now: Moment) {
         if self.is_attached() && self.is_settled(now) {
-            self.call_roll(now);
+            self.publish_inventory(now);
             self.announce(now);
-            let patience = patience(self.options.interval);
+            let stale_after = stale_after(self.options.interval);
             let silent = |state: &State| now.since(state.heard).min(now.since(self.attached));
             let hung = self
                 .gpus
                 .iter()
-                .filter(|(_, state)| silent(state) > patience);
+                .filter(|(_, state)| silent(state) > stale_after);
             for uuid in hung.map(|(uuid, _)| uuid.clone()).collect::<Vec<_>>() {
                 self.set_trouble(&uuid, Some(HUNG.into()), now);
             }
@@ -165,22 +165,22 @@ impl Tracker {
     /// The driver is up once every GPU has had its chance, so that the first scrape is whole.
     fn announce(&mut self, now: Moment) {
         let heard = |state: &State| state.down || state.has_answered;
-        let whole = self.roster.is_complete() && self.gpus.values().all(heard);
-        let overdue = self.inventory.is_some() && now.since(self.attached) > ROLL_CALL;
+        let whole = self.inventory.is_complete() && self.gpus.values().all(heard);
+        let overdue = self.published.is_some() && now.since(self.attached) > ROLL_CALL;
         if self.is_attached() && (whole || overdue) {
             self.set_driver(DriverState::Up);
         }
     }
 
     fn is_settled(&self, now: Moment) -> bool {
-        self.roster.is_complete() || now.since(self.attached) > ROLL_CALL
+        self.inventory.is_complete() || now.since(self.attached) > ROLL_CALL
     }
 
     /// Sends the inventory if it has changed.
-    fn call_roll(&mut self, now: Moment) {
+    fn publish_inventory(&mut self, now: Moment) {
         let settled = self.is_settled(now);
         let mut gpus: Vec<Gpu> = self
-            .roster
+            .inventory
             .identified()
             .filter(|gpu| self.is_selected(gpu))
             .cloned()
@@ -195,7 +195,7 @@ impl Tracker {
             gpus.extend(gone.cloned().collect::<Vec<_>>());
         }
         if settled {
-            for unknown in self.roster.unidentified() {
+            for unknown in self.inventory.unidentified() {
                 let remembered = |gpu: &Gpu| gpu.uuid == unknown.uuid || gpu.index == unknown.index;
                 if self.is_selected(&unknown) && !gpus.iter().any(remembered) {
                     gpus.push(unknown);
@@ -205,11 +205,11 @@ impl Tracker {
             self.note_missing();
         }
         gpus.sort_by_key(|gpu| gpu.index);
-        if self.inventory.as_ref() == Some(&gpus) {
+        if self.published.as_ref() == Some(&gpus) {
             return;
         }
         if let Err(error) = self.options.selection.resolve(&gpus)
-            && self.roster.is_complete()
+            && self.inventory.is_complete()
         {
             tracing::warn!("--gpus: {error}");
         }
@@ -220,14 +220,14 @@ impl Tracker {
                 .entry(gpu.uuid.clone())
                 .or_insert_with(|| State::new(now));
         }
-        self.inventory = Some(gpus.clone());
+        self.published = Some(gpus.clone());
         (self.sink)(Record::Inventory(gpus));
     }
 
     fn note_missing(&mut self) {
-        let unlisted = self.roster.unlisted().into_iter();
+        let unlisted = self.inventory.unlisted().into_iter();
         let missing: Vec<String> = unlisted
-            .filter(|card| card.standing.is_expected())
+            .filter(|card| card.binding.is_expected())
             .map(|card| card.pci_bus_id.clone())
             .collect();
         for address in missing
@@ -239,35 +239,35 @@ impl Tracker {
         self.missing = missing;
     }
 
-    fn hear_of(&mut self, uuid: &Uuid, news: News, now: Moment) {
+    fn handle_gpu_message(&mut self, uuid: &Uuid, take_changes: GpuMessage, now: Moment) {
         let interval = self.options.interval;
         let mut listed = self.inventory().iter().any(|gpu| gpu.uuid == *uuid);
         // A GPU's records come after an inventory that has it. Only the urgent ones bring that
         // forward, while other GPUs have yet to say who they are.
         let urgent = !matches!(
-            news,
-            News::Identified(_) | News::Slow(..) | News::Listening(_)
+            take_changes,
+            GpuMessage::Identified(_) | GpuMessage::Slow(..) | GpuMessage::Listening(_)
         );
         if !listed && (urgent || self.is_settled(now)) {
-            self.call_roll(now);
+            self.publish_inventory(now);
             listed = true;
         }
         let state = self
             .gpus
             .entry(uuid.clone())
             .or_insert_with(|| State::new(now));
-        match news {
-            News::Identified(_) => {}
-            News::Down(failure) => {
+        match take_changes {
+            GpuMessage::Identified(_) => {}
+            GpuMessage::Down(failure) => {
                 state.count(Group::Utilization, failure);
                 self.set_trouble(uuid, Some(trouble(failure)), now);
             }
-            News::Tick(at, reports) => {
+            GpuMessage::Tick(at, reports) => {
                 state.keep(at, reports, &mut self.reads);
                 let samples = state.fresh(at, interval);
                 self.answered(uuid, at, samples, now);
             }
-            News::Resting { at, suspended } => {
+            GpuMessage::Resting { at, suspended } => {
                 self.answered(
                     uuid,
                     at,
@@ -275,16 +275,16 @@ impl Tracker {
                     now,
                 );
             }
-            News::Slow(at, reports, occupancy) => {
+            GpuMessage::Slow(at, reports, occupancy) => {
                 state.keep(at, reports, &mut self.reads);
                 if listed {
                     let gpu = uuid.clone();
                     (self.sink)(Record::Occupancy { gpu, at, occupancy });
                 }
             }
-            News::Listening(Ok(())) => (state.xids.listening, state.changed) = (true, true),
-            News::Listening(Err(failure)) => state.count(Group::Xid, failure),
-            News::Xid(code) => self.xid(uuid, code, Witness::Nvml, now),
+            GpuMessage::Listening(Ok(())) => (state.xids.listening, state.changed) = (true, true),
+            GpuMessage::Listening(Err(failure)) => state.count(Group::Xid, failure),
+            GpuMessage::Xid(code) => self.xid(uuid, code, XidSource::Nvml, now),
         }
     }
 
@@ -314,9 +314,9 @@ impl Tracker {
         }
     }
 
-    fn xid(&mut self, uuid: &Uuid, code: u32, witness: Witness, now: Moment) {
+    fn xid(&mut self, uuid: &Uuid, code: u32, source: XidSource, now: Moment) {
         let state = self.gpus.get_mut(uuid);
-        if let Some(code) = state.and_then(|state| state.xid(code, witness, now)) {
+        if let Some(code) = state.and_then(|state| state.xid(code, source, now)) {
             let meaning = xid_counts::meaning(code);
             tracing::warn!("{}: XID {code}, {meaning}", self.title(uuid));
             self.event(Some(uuid), "xid", Some(code.into()), meaning.into(), now);

@@ -10,22 +10,22 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, getpid, kill_process};
 
-use super::recorder::Tracker;
-use super::survey::{Look, Survey, SurveyError, spawn};
-use crate::child::{Child, Heard};
+use super::recorder::Recorder;
+use super::survey::{Survey, SurveyCollector, SurveyError, spawn};
+use crate::child::{Child, Received};
 use crate::model::{Clock, DriverState, Sink, SystemClock};
+use crate::probe::delta::DeltaCodec;
 use crate::probe::kernel::kmsg::KernelLog;
-use crate::probe::kernel::pci::{Host, LOCKED_OUT};
+use crate::probe::kernel::pci::{LOCKED_OUT, RootFs};
 use crate::probe::protocol::{Message, Request};
-use crate::probe::shorthand::Shorthand;
 use crate::probe::{Group, Options, Order};
 
 /// The longest that an order waits.
 const STEP: Duration = Duration::from_millis(250);
-const REVIEW_EVERY: Duration = Duration::from_secs(1);
+const TICK_EVERY: Duration = Duration::from_secs(1);
 /// The time for NVML to start, which takes seconds for each GPU without persistence mode.
-const START_PATIENCE: Duration = Duration::from_secs(10);
-const SCOUT_PATIENCE: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+const SCOUT_TIMEOUT: Duration = Duration::from_secs(30);
 /// No child is started while this many cannot be killed.
 const MOST_STUCK: usize = 2;
 
@@ -36,13 +36,13 @@ const STUCK: &str = "probe processes are stuck in the NVIDIA driver; reboot the 
 
 struct Supervisor {
     options: Options,
-    host: Host,
-    tracker: Tracker,
-    shorthand: Shorthand,
+    rootfs: RootFs,
+    recorder: Recorder,
+    delta: DeltaCodec,
     /// With the time of its start.
     probe: Option<(Child<Message>, Instant)>,
     /// With the time at which it is judged.
-    scout: Option<(Child<Message>, Instant, Look)>,
+    scout: Option<(Child<Message>, Instant, SurveyCollector)>,
     /// Killed, but not yet gone.
     stuck: Vec<Child<Message>>,
     restart: Backoff,
@@ -60,15 +60,15 @@ struct Backoff {
 }
 
 pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
-    let host = Host::new();
+    let rootfs = RootFs::new();
     // Without the right to read it, NVML is the only witness; `doctor` says so.
     let wanted = options.groups.contains(&Group::KernelLog);
-    let mut log = wanted.then(|| KernelLog::open(&host).ok()).flatten();
+    let mut log = wanted.then(|| KernelLog::open(&rootfs).ok()).flatten();
     let mut supervisor = Supervisor {
-        tracker: Tracker::new(options.clone(), sink),
-        shorthand: Shorthand::default(),
+        recorder: Recorder::new(options.clone(), sink),
+        delta: DeltaCodec::default(),
         options,
-        host,
+        rootfs,
         probe: None,
         scout: None,
         stuck: Vec::new(),
@@ -79,7 +79,7 @@ pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
         was_admitted: false,
     };
     supervisor.start_probe();
-    let mut reviewed = Instant::now();
+    let mut last_tick = Instant::now();
     loop {
         match orders.try_recv() {
             Ok(Order::Stop) | Err(TryRecvError::Disconnected) => return,
@@ -87,12 +87,12 @@ pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
             Ok(Order::Attach) => supervisor.attach(),
             Err(TryRecvError::Empty) => supervisor.listen(),
         }
-        if reviewed.elapsed() >= REVIEW_EVERY.min(supervisor.options.interval) {
-            reviewed = Instant::now();
+        if last_tick.elapsed() >= TICK_EVERY.min(supervisor.options.interval) {
+            last_tick = Instant::now();
             for logged in log.iter_mut().flat_map(KernelLog::poll) {
-                supervisor.tracker.logged(&logged, SystemClock.now());
+                supervisor.recorder.logged(&logged, SystemClock.now());
             }
-            supervisor.review();
+            supervisor.tick();
         }
     }
 }
@@ -106,7 +106,7 @@ impl Supervisor {
 
     fn attach(&mut self) {
         if std::mem::take(&mut self.released) {
-            self.tracker.forget_gone_gpus();
+            self.recorder.forget_gone_gpus();
             self.restart.reset();
         }
     }
@@ -117,29 +117,29 @@ impl Supervisor {
             return self.start_probe();
         };
         match child.listen(STEP) {
-            Heard::Silence => {}
-            Heard::Message(Message::Refused(problem)) => {
+            Received::Silence => {}
+            Received::Message(Message::Refused(problem)) => {
                 self.refused = true;
                 self.stop_probe();
                 self.report(problem);
             }
-            Heard::Message(mut message) => {
+            Received::Message(mut message) => {
                 self.refused = false;
-                if let Message::Gpu(index, news) = &mut message {
-                    self.shorthand.restore(*index, news);
+                if let Message::Gpu(index, take_changes) = &mut message {
+                    self.delta.restore(*index, take_changes);
                 }
-                self.tracker.hear(message, SystemClock.now());
+                self.recorder.handle(message, SystemClock.now());
             }
-            Heard::End => {
+            Received::End => {
                 let problem = SurveyError::Crashed(child.stop(STEP)).to_string();
                 self.stop_probe();
-                self.tracker.crashed(problem, SystemClock.now());
+                self.recorder.crashed(problem, SystemClock.now());
             }
         }
     }
 
-    fn review(&mut self) {
-        self.tracker.review(SystemClock.now());
+    fn tick(&mut self) {
+        self.recorder.tick(SystemClock.now());
         self.stuck
             .retain_mut(|child| child.stop(Duration::ZERO).is_none());
         if self.released {
@@ -150,31 +150,36 @@ impl Supervisor {
             });
         }
         let age = self.probe.as_ref().map(|(_, started)| started.elapsed());
-        let overdue = age.is_some_and(|age| age > START_PATIENCE);
-        if overdue && !self.tracker.is_attached() {
+        let overdue = age.is_some_and(|age| age > START_TIMEOUT);
+        if overdue && !self.recorder.is_attached() {
             self.report(SurveyError::Silent);
         }
         if self.options.exit_when_denied && !self.was_admitted {
-            self.was_admitted = self.tracker.is_attached() && !self.host.is_locked_out();
+            self.was_admitted = self.recorder.is_attached() && !self.rootfs.is_locked_out();
         }
-        if !self.tracker.is_troubled() {
+        if !self.recorder.is_troubled() {
             self.stop_scout();
             self.scouting.ease();
-        } else if self.was_admitted && self.host.is_locked_out() {
+        } else if self.was_admitted && self.rootfs.is_locked_out() {
             tracing::error!("shutting down: {LOCKED_OUT}");
             self.was_admitted = false;
             // A process may always signal itself.
             let _ = kill_process(getpid(), Signal::TERM);
         } else if self.scout.is_some() {
             self.follow_scout();
-        } else if (overdue || self.tracker.is_attached())
+        } else if (overdue || self.recorder.is_attached())
             && self.stuck.is_empty()
             && self.scouting.is_due()
         {
             let request = self.request(true);
             let child = spawn(&request, true).ok();
-            self.scout =
-                child.map(|child| (child, Instant::now() + SCOUT_PATIENCE, Look::new(request)));
+            self.scout = child.map(|child| {
+                (
+                    child,
+                    Instant::now() + SCOUT_TIMEOUT,
+                    SurveyCollector::new(request),
+                )
+            });
             self.scouting.defer();
         }
     }
@@ -201,16 +206,16 @@ impl Supervisor {
         let ended = loop {
             // A moment lets a scout whose pipe was full go on.
             match child.listen(Duration::from_millis(5)) {
-                Heard::Message(Message::Refused(problem)) => {
+                Received::Message(Message::Refused(problem)) => {
                     break Some(SurveyError::Refused(problem));
                 }
-                Heard::Message(message) => look.hear(message),
-                Heard::End => break Some(SurveyError::Crashed(None)),
-                Heard::Silence if Instant::now() >= *deadline => break None,
-                Heard::Silence => {
+                Received::Message(message) => look.handle(message),
+                Received::End => break Some(SurveyError::Crashed(None)),
+                Received::Silence if Instant::now() >= *deadline => break None,
+                Received::Silence => {
                     if look.is_complete() {
                         // A GPU that has just come back gets two ticks to answer the probe too.
-                        let grace = self.options.interval.min(REVIEW_EVERY) * 2;
+                        let grace = self.options.interval.min(TICK_EVERY) * 2;
                         *deadline = (*deadline).min(Instant::now() + grace);
                     }
                     return;
@@ -221,12 +226,12 @@ impl Supervisor {
             return;
         };
         let worthless = !self
-            .tracker
+            .recorder
             .inventory()
             .iter()
-            .any(|gpu| self.tracker.is_up(&gpu.uuid));
+            .any(|gpu| self.recorder.is_up(&gpu.uuid));
         let replace = match ended.map_or_else(|| look.finish(), Err) {
-            Ok(survey) => !self.tracker.is_attached() || self.gains(&survey),
+            Ok(survey) => !self.recorder.is_attached() || self.gains(&survey),
             // The next child will be refused too, and give the reason.
             Err(SurveyError::Refused(_)) => worthless,
             Err(_) => false,
@@ -240,22 +245,22 @@ impl Supervisor {
     fn gains(&self, survey: &Survey) -> bool {
         let read = survey.gpus.iter().filter(|seen| seen.trouble.is_none());
         let (kept, gained): (Vec<_>, Vec<_>) =
-            read.partition(|seen| self.tracker.is_up(&seen.gpu.uuid));
+            read.partition(|seen| self.recorder.is_up(&seen.gpu.uuid));
         let ours = self
-            .tracker
+            .recorder
             .inventory()
             .iter()
-            .filter(|gpu| self.tracker.is_up(&gpu.uuid));
+            .filter(|gpu| self.recorder.is_up(&gpu.uuid));
         let expected = survey
             .unlisted
             .iter()
-            .filter(|card| card.standing.is_expected());
+            .filter(|card| card.binding.is_expected());
         kept.len() == ours.count()
-            && (!gained.is_empty() || expected.count() < self.tracker.missing())
+            && (!gained.is_empty() || expected.count() < self.recorder.missing())
     }
 
     fn request(&self, survey: bool) -> Request {
-        let known = self.tracker.inventory().iter().map(|gpu| gpu.uuid.clone());
+        let known = self.recorder.inventory().iter().map(|gpu| gpu.uuid.clone());
         Request {
             options: self.options.clone(),
             known: known.collect(),
@@ -265,21 +270,21 @@ impl Supervisor {
 
     fn stop_probe(&mut self) {
         if let Some((child, started)) = self.probe.take() {
-            if started.elapsed() > START_PATIENCE {
+            if started.elapsed() > START_TIMEOUT {
                 self.restart.reset();
             }
-            self.bury(child);
-            self.tracker.detach();
+            self.kill_or_park(child);
+            self.recorder.detach();
         }
     }
 
-    fn stop_scout(&mut self) -> Option<Look> {
+    fn stop_scout(&mut self) -> Option<SurveyCollector> {
         let (child, _, look) = self.scout.take()?;
-        self.bury(child);
+        self.kill_or_park(child);
         Some(look)
     }
 
-    fn bury(&mut self, mut child: Child<Message>) {
+    fn kill_or_park(&mut self, mut child: Child<Message>) {
         if child.stop(STEP).is_none() {
             self.stuck.push(child);
         }
@@ -287,7 +292,7 @@ impl Supervisor {
 
     fn report(&mut self, problem: impl ToString) {
         let problem = problem.to_string();
-        self.tracker.set_driver(DriverState::Down { problem });
+        self.recorder.set_driver(DriverState::Down { problem });
     }
 }
 

@@ -6,14 +6,14 @@ use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use super::gpu_state::merge;
-use super::inventory::Roster;
-use crate::child::{self, Child, Heard};
+use super::inventory::Inventory;
+use crate::child::{self, Child, Received};
 use crate::model::catalogue::readings::XID_ERRORS;
 use crate::model::{Frame, Gpu, Moment, Occupancy, Sample, Source};
 use crate::probe::kernel::kmsg::KernelLog;
-use crate::probe::kernel::pci::Host;
-use crate::probe::protocol::{Gap, Message, News, Report, Request};
-use crate::probe::{Card, Failure, Group, Options};
+use crate::probe::kernel::pci::RootFs;
+use crate::probe::protocol::{Gap, GpuMessage, Message, Report, Request};
+use crate::probe::{Failure, Group, Options, PciGpu};
 
 pub const HUNG: &str =
     "it does not answer; look for NVRM lines in `dmesg`, then reset the GPU or reboot";
@@ -21,17 +21,17 @@ pub const HUNG: &str =
 #[derive(Debug)]
 pub struct Survey {
     /// The GPUs that this process may use, by index; hung and lost ones too.
-    pub gpus: Vec<Surveyed>,
+    pub gpus: Vec<GpuSurvey>,
     /// Indices that NVML counts but this process may not open.
     pub denied: Vec<u32>,
     /// Cards on the PCI bus that NVML does not list.
-    pub unlisted: Vec<Card>,
+    pub unlisted: Vec<PciGpu>,
     /// Why the kernel log cannot be read, if it was asked for.
     pub kernel_log: Option<io::Error>,
 }
 
 #[derive(Debug)]
-pub struct Surveyed {
+pub struct GpuSurvey {
     pub gpu: Gpu,
     /// The cause and the remedy, if the GPU is hung or lost.
     pub trouble: Option<String>,
@@ -63,7 +63,7 @@ impl Survey {
 }
 
 /// Reads `groups` from every GPU once. It returns early unless something hangs.
-pub fn survey(groups: &[Group], patience: Duration) -> Result<Survey, SurveyError> {
+pub fn survey(groups: &[Group], timeout: Duration) -> Result<Survey, SurveyError> {
     let options = Options {
         groups: groups.into(),
         ..Options::default()
@@ -74,14 +74,16 @@ pub fn survey(groups: &[Group], patience: Duration) -> Result<Survey, SurveyErro
         survey: true,
     };
     let mut child = spawn(&request, false)?;
-    let mut look = Look::new(request);
+    let mut look = SurveyCollector::new(request);
     let start = Instant::now();
     while !look.is_complete() {
-        match child.listen(patience.saturating_sub(start.elapsed())) {
-            Heard::Message(Message::Refused(problem)) => return Err(SurveyError::Refused(problem)),
-            Heard::Message(message) => look.hear(message),
-            Heard::Silence => break,
-            Heard::End => return Err(SurveyError::Crashed(child.stop(Duration::from_secs(1)))),
+        match child.listen(timeout.saturating_sub(start.elapsed())) {
+            Received::Message(Message::Refused(problem)) => {
+                return Err(SurveyError::Refused(problem));
+            }
+            Received::Message(message) => look.handle(message),
+            Received::Silence => break,
+            Received::End => return Err(SurveyError::Crashed(child.stop(Duration::from_secs(1)))),
         }
     }
     look.finish()
@@ -104,9 +106,9 @@ pub fn trouble(failure: Failure) -> String {
 
 /// Collects the messages of a survey.
 #[derive(Debug)]
-pub struct Look {
+pub struct SurveyCollector {
     request: Request,
-    roster: Roster,
+    inventory: Inventory,
     answers: BTreeMap<u32, Answer>,
 }
 
@@ -120,33 +122,33 @@ struct Answer {
     gaps: Vec<(Group, Gap)>,
 }
 
-impl Look {
+impl SurveyCollector {
     pub fn new(request: Request) -> Self {
         Self {
             request,
-            roster: Roster::default(),
+            inventory: Inventory::default(),
             answers: BTreeMap::new(),
         }
     }
 
-    pub fn hear(&mut self, message: Message) {
-        self.roster.hear(&message);
-        let Message::Gpu(index, news) = message else {
+    pub fn handle(&mut self, message: Message) {
+        self.inventory.handle(&message);
+        let Message::Gpu(index, take_changes) = message else {
             return;
         };
         let answer = self.answers.entry(index).or_default();
-        match news {
-            News::Down(failure) => answer.down = Some(failure),
-            News::Resting { at, .. } => answer.tick = Some(at),
-            News::Tick(at, reports) => {
+        match take_changes {
+            GpuMessage::Down(failure) => answer.down = Some(failure),
+            GpuMessage::Resting { at, .. } => answer.tick = Some(at),
+            GpuMessage::Tick(at, reports) => {
                 answer.tick = Some(at);
                 answer.add(reports);
             }
-            News::Slow(_, reports, occupancy) => {
+            GpuMessage::Slow(_, reports, occupancy) => {
                 answer.occupancy = Some(occupancy);
                 answer.add(reports);
             }
-            News::Listening(outcome) => {
+            GpuMessage::Listening(outcome) => {
                 answer.listening = true;
                 let gap = |failure| {
                     (
@@ -159,7 +161,7 @@ impl Look {
                 };
                 answer.gaps.extend(outcome.err().map(gap));
             }
-            News::Identified(_) | News::Xid(_) => {}
+            GpuMessage::Identified(_) | GpuMessage::Xid(_) => {}
         }
     }
 
@@ -170,33 +172,33 @@ impl Look {
             answer.down.is_some() || read && answer.listening == listens
         };
         let mut wanted = self
-            .roster
+            .inventory
             .identified()
             .filter(|gpu| self.request.wants(gpu));
-        self.roster.is_complete()
+        self.inventory.is_complete()
             && wanted.all(|gpu| self.answers.get(&gpu.index).is_some_and(done))
     }
 
     pub fn finish(mut self) -> Result<Survey, SurveyError> {
-        if !self.roster.is_attached() {
+        if !self.inventory.is_attached() {
             return Err(SurveyError::Silent);
         }
         let all = self
-            .roster
+            .inventory
             .identified()
             .cloned()
-            .chain(self.roster.unidentified());
-        let mut gpus: Vec<Surveyed> = all
+            .chain(self.inventory.unidentified());
+        let mut gpus: Vec<GpuSurvey> = all
             .map(|gpu| self.answers.remove(&gpu.index).unwrap_or_default().of(gpu))
             .collect();
         gpus.sort_by_key(|seen| seen.gpu.index);
         let logged = self.request.options.groups.contains(&Group::KernelLog);
         Ok(Survey {
             gpus,
-            denied: self.roster.denied(),
-            unlisted: self.roster.unlisted().into_iter().cloned().collect(),
+            denied: self.inventory.denied(),
+            unlisted: self.inventory.unlisted().into_iter().cloned().collect(),
             kernel_log: logged
-                .then(|| KernelLog::open(&Host::new()).err())
+                .then(|| KernelLog::open(&RootFs::new()).err())
                 .flatten(),
         })
     }
@@ -211,7 +213,7 @@ impl Answer {
         }
     }
 
-    fn of(mut self, gpu: Gpu) -> Surveyed {
+    fn of(mut self, gpu: Gpu) -> GpuSurvey {
         let trouble = match (self.down, self.tick) {
             (Some(failure), _) => Some(trouble(failure)),
             (None, None) => Some(HUNG.into()),
@@ -232,7 +234,7 @@ impl Answer {
         };
         self.gaps.retain(|(_, gap)| !elsewhere(gap));
         self.gaps.sort_by_key(|(group, _)| *group);
-        Surveyed {
+        GpuSurvey {
             stalled: trouble.is_none() && self.occupancy.is_none(),
             trouble,
             occupancy: self.occupancy.unwrap_or_default(),

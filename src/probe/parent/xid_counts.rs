@@ -50,7 +50,7 @@ pub fn meaning(code: u32) -> &'static str {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Witness {
+pub enum XidSource {
     Nvml,
     KernelLog,
 }
@@ -74,7 +74,7 @@ struct Tally {
 
 impl Xids {
     /// The code under which the error was counted; `None` if the other witness had reported it.
-    pub fn add(&mut self, code: u32, witness: Witness, now: Moment) -> Option<u32> {
+    pub fn add(&mut self, code: u32, source: XidSource, now: Moment) -> Option<u32> {
         let code = if code == 0 {
             UNKNOWN
         } else {
@@ -84,7 +84,7 @@ impl Xids {
         if now.since(tally.at) > ECHO {
             tally.lead = 0;
         }
-        let step = if witness == Witness::Nvml { 1 } else { -1 };
+        let step = if source == XidSource::Nvml { 1 } else { -1 };
         let is_echo = tally.lead * step < 0;
         tally.lead += step;
         if is_echo {
@@ -128,12 +128,12 @@ impl Xids {
 
 #[cfg(test)]
 mod tests {
-    use super::Witness::*;
+    use super::XidSource::*;
     use super::*;
 
     #[test]
     fn each_error_counts_once_whoever_reports_it() {
-        let cases: [(&[(Witness, u64)], usize); 5] = [
+        let cases: [(&[(XidSource, u64)], usize); 5] = [
             (&[(Nvml, 0), (Nvml, 0)], 2),
             (&[(Nvml, 0), (KernelLog, 1)], 1),
             (
@@ -151,8 +151,8 @@ mod tests {
         ];
         for (reports, expected) in cases {
             let mut xids = Xids::default();
-            let counted = reports.iter().filter_map(|&(witness, second)| {
-                xids.add(31, witness, Moment::default() + Duration::from_secs(second))
+            let counted = reports.iter().filter_map(|&(source, second)| {
+                xids.add(31, source, Moment::default() + Duration::from_secs(second))
             });
             assert_eq!(counted.count(), expected, "{reports:?}");
         }

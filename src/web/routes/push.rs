@@ -16,7 +16,7 @@ use subtle::ConstantTimeEq;
 
 use crate::apps::limits::BODY_BYTES;
 use crate::apps::{Apps, Outcome, Push, Refusal, read_token};
-use crate::web::{HISTORY_IS_BUSY, Lane, Problem, credentials, limits};
+use crate::web::{BlockingPool, HISTORY_IS_BUSY, Problem, credentials, limits};
 
 /// The secret that a push must carry as `Authorization: Bearer TOKEN`.
 pub struct Token(String);
@@ -36,7 +36,7 @@ impl Token {
 struct Intake {
     apps: Arc<Apps>,
     token: Option<Token>,
-    newcomers: Lane,
+    newcomers: BlockingPool,
 }
 
 pub fn routes(apps: Arc<Apps>, token: Option<Token>) -> Router {
@@ -50,7 +50,7 @@ pub fn routes(apps: Arc<Apps>, token: Option<Token>) -> Router {
         .with_state(Arc::new(Intake {
             apps,
             token,
-            newcomers: Lane::new(1, HISTORY_IS_BUSY),
+            newcomers: BlockingPool::new(1, HISTORY_IS_BUSY),
         }))
 }
 

@@ -7,14 +7,14 @@ use axum::http::StatusCode;
 
 use super::metrics::Hook;
 use crate::history::{self, Reader};
-use crate::web::{HISTORY_IS_BUSY, Lane, Problem, limits};
+use crate::web::{BlockingPool, HISTORY_IS_BUSY, Problem, limits};
 
 pub struct Queries {
     data_dir: PathBuf,
     before_query: Hook,
-    lane: Lane,
+    pool: BlockingPool,
     /// Apart from the queries, which may take long.
-    commits: Lane,
+    commits: BlockingPool,
     /// At most one for each query that the lane lets through.
     idle_readers: Mutex<Vec<Reader>>,
 }
@@ -24,8 +24,8 @@ impl Queries {
         Arc::new(Self {
             data_dir,
             before_query,
-            lane: Lane::new(limits::QUERIES, HISTORY_IS_BUSY),
-            commits: Lane::new(1, HISTORY_IS_BUSY),
+            pool: BlockingPool::new(limits::QUERIES, HISTORY_IS_BUSY),
+            commits: BlockingPool::new(1, HISTORY_IS_BUSY),
             idle_readers: Mutex::default(),
         })
     }
@@ -43,7 +43,7 @@ impl Queries {
             own.idle_readers().push(reader);
             answer
         };
-        self.lane.run(work).await
+        self.pool.run(work).await
     }
 
     /// Waits until all that was recorded is on the disk, unless the disk is slow or fails.

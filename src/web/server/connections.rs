@@ -104,11 +104,11 @@ impl Activity {
 
     async fn run_out(&self) {
         loop {
-            let (last, patience) = self.get();
-            if last.elapsed() >= patience {
+            let (last, timeout) = self.get();
+            if last.elapsed() >= timeout {
                 return;
             }
-            sleep_until(last + patience).await;
+            sleep_until(last + timeout).await;
         }
     }
 }

@@ -24,7 +24,7 @@ use serde::Deserialize;
 use super::routes::metrics::Sources;
 use super::routes::readers::Queries;
 use super::server::gzip::Gzip;
-use super::{Lane, Problem};
+use super::{BlockingPool, Problem};
 
 /// After this long, the page goes out without what the history has.
 const HISTORY_TIME: Duration = Duration::from_secs(4);
@@ -33,7 +33,7 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; c
 struct Status {
     sources: Sources,
     queries: Arc<Queries>,
-    drawing: Lane,
+    drawing: BlockingPool,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +54,7 @@ pub(super) fn routes(sources: Sources, queries: Arc<Queries>) -> Router {
         .with_state(Arc::new(Status {
             sources,
             queries,
-            drawing: Lane::new(1, "too many status pages are being drawn"),
+            drawing: BlockingPool::new(1, "too many status pages are being drawn"),
         }))
 }
 

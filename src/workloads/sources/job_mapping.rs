@@ -8,7 +8,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use rustix::fs::{Mode, OFlags};
 
 use crate::model::{Workload, WorkloadKind};
-use crate::workloads::{Device, Hold, Listing};
+use crate::workloads::{Allocation, Device, Listing};
 
 const MOST_FILES: usize = 4096;
 const MOST_JOBS: usize = 65_536;
@@ -29,7 +29,7 @@ pub fn read(dir: &Path) -> Listing {
             continue;
         };
         match jobs(&file.path()) {
-            Ok(text) => holds.extend(ids(&text).map(|id| Hold {
+            Ok(text) => holds.extend(ids(&text).map(|id| Allocation {
                 workload: Workload::new(WorkloadKind::Job, id),
                 device: device.clone(),
             })),

@@ -9,10 +9,10 @@ use prost::Message;
 use tokio::net::UnixStream;
 
 use crate::model::Workload;
-use crate::workloads::{Device, Hold, Listing};
+use crate::workloads::{Allocation, Device, Listing};
 
 const LIST: &str = "http://localhost/v1.PodResourcesLister/List";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Sixteen times gRPC's usual limit, which real nodes have passed.
 const LARGEST_REPLY_BYTES: usize = 64 << 20;
 /// Before a message come a flag for compression and the length.
@@ -76,7 +76,7 @@ pub fn read(socket: &Path) -> Listing {
     let list = || {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().build()?;
-        let reply = runtime.block_on(async { tokio::time::timeout(PATIENCE, call(socket)).await });
+        let reply = runtime.block_on(async { tokio::time::timeout(TIMEOUT, call(socket)).await });
         holders(reply.ok().context("it has not answered in 5 s")??)
     };
     list().unwrap_or_else(|error| {
@@ -167,7 +167,7 @@ fn holders(mut reply: Bytes) -> anyhow::Result<Listing> {
                 continue;
             }
             let workload = Workload::pod(&pod.namespace, &pod.name, &container.name);
-            holds.extend(devices.into_iter().map(|device| Hold {
+            holds.extend(devices.into_iter().map(|device| Allocation {
                 workload: workload.clone(),
                 device,
             }));
@@ -192,7 +192,7 @@ mod tests {
 
     #[test]
     fn a_reply_is_read_whole_or_not_at_all() {
-        let hold = Hold {
+        let hold = Allocation {
             workload: Workload::pod("n", "p", "c"),
             device: Device::Uuid("GPU-1".into(), None),
         };

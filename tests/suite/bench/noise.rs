@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use gpuvitals::bench::{Benchmark, Ledger};
+use gpuvitals::bench::{Baselines, Benchmark};
 use gpuvitals::model::{BenchResult, Gpu, Timestamp};
 
 use crate::support::corpus;
 
 /// Whether the card has a warning after each of its runs.
 fn warnings(benchmark: Benchmark, rates: impl IntoIterator<Item = f64>) -> Vec<bool> {
-    let (mut ledger, gpu) = (
-        Ledger::default(),
+    let (mut baselines, gpu) = (
+        Baselines::default(),
         Gpu {
             index: 0,
             uuid: "GPU-0".into(),
@@ -21,11 +21,11 @@ fn warnings(benchmark: Benchmark, rates: impl IntoIterator<Item = f64>) -> Vec<b
         },
     );
     let run = |(rate, time)| {
-        ledger.add(BenchResult {
+        baselines.add(BenchResult {
             finished: Timestamp(time),
             ..benchmark.result_on(&gpu, Some(rate))
         });
-        ledger.has_small_loss(&gpu.uuid)
+        baselines.has_small_loss(&gpu.uuid)
     };
     rates.into_iter().zip(0..).map(run).collect()
 }

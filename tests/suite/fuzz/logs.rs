@@ -1,8 +1,8 @@
 //! What `gpuvitals import` reads.
 
 use gpuvitals::apps::Push;
-use gpuvitals::history::{Error, Query, Reader, Spool};
-use gpuvitals::import::{self, Card, Contents, Options, Row, identify};
+use gpuvitals::history::{Error, Query, Reader, Staging};
+use gpuvitals::import::{self, Contents, LogGpu, Options, Row, identify};
 use jiff::tz::TimeZone;
 
 use super::{fuzz, fuzz_text};
@@ -28,7 +28,7 @@ fn options() -> Options {
 }
 
 /// The rows of an nvidia-smi log with their cards, which must be sound, as must any run.
-fn read(log: &[u8], options: &Options) -> Option<Vec<(Row, Card)>> {
+fn read(log: &[u8], options: &Options) -> Option<Vec<(Row, LogGpu)>> {
     let read = || {
         let mut rows = Vec::new();
         match identify(log, options)? {
@@ -113,18 +113,18 @@ fn the_history_stores_or_accounts_for_every_sample_of_a_log() {
             return false;
         };
         let dir = tempfile::tempdir().unwrap();
-        let (mut spool, mut cards) = (
-            Spool::new(dir.path()).unwrap(),
+        let (mut staging, mut cards) = (
+            Staging::new(dir.path()).unwrap(),
             std::collections::HashMap::new(),
         );
-        let (log, mut given, mut stored) = (spool.add_log("log"), 0, 0);
-        for (row, Card { uuid, host, index }) in rows {
+        let (log, mut given, mut stored) = (staging.add_log("log"), 0, 0);
+        for (row, LogGpu { uuid, host, index }) in rows {
             let card = cards.entry(row.card);
-            let card = *card.or_insert_with(|| spool.add_card(log, uuid, host, index));
-            spool.add(card, row.time_ms, &row.samples).unwrap();
+            let card = *card.or_insert_with(|| staging.add_card(log, uuid, host, index));
+            staging.add(card, row.time_ms, &row.samples).unwrap();
             given += row.samples.len() as u64;
         }
-        let outcome = match spool.import() {
+        let outcome = match staging.import() {
             Ok(mut outcomes) => outcomes.remove(0),
             Err(Error::Query(_)) => return false,
             Err(error) => panic!("{error}"),

@@ -36,13 +36,13 @@ fn setting(name: &str) -> u64 {
 fn damage(samples: &[&[u8]], random: &mut StdRng) -> Vec<u8> {
     let mut bytes = samples.choose(random).unwrap().to_vec();
     for _ in 0..*[1, 1, 1, 2, 3, 8].choose(random).unwrap() {
-        let mut stretch = |length: usize| {
+        let mut segment = |length: usize| {
             let start = random.random_range(0..=length);
             let most = *[0, 1, 4, 100].choose(random).unwrap();
             start..length.min(start + random.random_range(0..=most))
         };
-        let (mut place, other) = (stretch(bytes.len()), samples[bytes.len() % samples.len()]);
-        let borrowed = &other[stretch(other.len())];
+        let (mut place, other) = (segment(bytes.len()), samples[bytes.len() % samples.len()]);
+        let borrowed = &other[segment(other.len())];
         let new = match random.random_range(0..16) {
             0..3 => WORDS.choose(random).unwrap().as_bytes().to_vec(),
             3..7 => {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use gpuvitals::apps::{Apps, Archive, Push};
+use gpuvitals::apps::{Apps, Push, RunStore};
 use gpuvitals::exposition::{Exposition, Names};
 use gpuvitals::model::{AppRun, Clock, ManualClock};
 use gpuvitals::monitor::LoadMonitor;
@@ -24,8 +24,8 @@ const PUSH: &str = r#"{"app": "train", "run": "72c2", "rank": 0, "sequence": 7, 
 
 struct Nowhere;
 
-impl Archive for Nowhere {
-    fn recall(&mut self, _: &Push) -> Option<AppRun> {
+impl RunStore for Nowhere {
+    fn load(&mut self, _: &Push) -> Option<AppRun> {
         None
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use gpuvitals::child::{Child, Heard};
+use gpuvitals::child::{Child, Received};
 use gpuvitals::model::{Occupancy, Process};
 use gpuvitals::probe::Options;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ fn occupancy(host: &Nvml) -> Occupancy {
     host.apply(&mut command).arg("probe");
     let request = json!({"options": Options::default(), "known": [], "survey": true});
     let mut child = Child::<Value>::spawn(command, &request).unwrap();
-    while let Heard::Message(message) = child.listen(Duration::from_secs(60)) {
+    while let Received::Message(message) = child.listen(Duration::from_secs(60)) {
         if let Some(occupancy) = message.pointer("/Gpu/1/Slow/2") {
             return serde_json::from_value(occupancy.clone()).unwrap();
         }

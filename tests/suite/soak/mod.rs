@@ -10,7 +10,7 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use gpuvitals::history::{Error, Query, Reader, Series};
+use gpuvitals::history::{Error, Query, Reader, StoredSeries};
 
 const ALONE: &str = "TEST_RUNS_ALONE";
 
@@ -48,7 +48,7 @@ pub fn with_environment(mut command: Command, of: &Command) -> Command {
 }
 
 /// Hands `each` the raw samples of a metric, series after series.
-fn each_sample(dir: &Path, metric: &str, mut each: impl FnMut(&Series, i64, f64)) {
+fn each_sample(dir: &Path, metric: &str, mut each: impl FnMut(&StoredSeries, i64, f64)) {
     let query = Query {
         metric: metric.into(),
         ..Query::default()

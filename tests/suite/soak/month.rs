@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuvitals::apps::{Apps, Archive, Outcome, Push};
-use gpuvitals::bench::{Appointment, Benchmark, Examination, Scheduler, Timing};
+use gpuvitals::apps::{Apps, Outcome, Push, RunStore};
+use gpuvitals::bench::{Benchmark, PlannedRun, RunOutcome, Scheduler, Timing};
 use gpuvitals::exposition::{Exposition, Names};
 use gpuvitals::history::{Query, Reader, Retention, Writer};
 use gpuvitals::model::catalogue::readings::{ENERGY, MEMORY_USED, POWER, TEMPERATURE, UTILIZATION};
@@ -15,7 +15,7 @@ use gpuvitals::model::{
     Process, Record, Sample, Source, Timestamp, Workload,
 };
 use gpuvitals::monitor::SharedMonitor;
-use gpuvitals::workloads::{Device, Hold, Limits, Listing, Origin, Owners, Tracker};
+use gpuvitals::workloads::{Accounting, Allocation, Device, Limits, Listing, Origin, Owners};
 use serde_json::json;
 
 use super::footprint::{Footprint, is_flat};
@@ -101,8 +101,8 @@ impl Sinks {
 
 struct Runs(Arc<Sinks>, Reader);
 
-impl Archive for Runs {
-    fn recall(&mut self, push: &Push) -> Option<AppRun> {
+impl RunStore for Runs {
+    fn load(&mut self, push: &Push) -> Option<AppRun> {
         self.1.run(&push.app, &push.run, push.rank).unwrap()
     }
 
@@ -116,11 +116,11 @@ struct Host {
     sinks: Arc<Sinks>,
     clock: Arc<ManualClock>,
     apps: Apps,
-    tracker: Tracker,
+    accounting: Accounting,
     scheduler: Scheduler,
     exposition: Exposition,
     gpus: Vec<Gpu>,
-    running: Option<(Appointment, Timestamp)>,
+    running: Option<(PlannedRun, Timestamp)>,
     pushes: u32,
     results: usize,
 }
@@ -148,7 +148,7 @@ impl Host {
         };
         Self {
             apps: Apps::new(Vec::new(), Box::new(runs), clock.clone()),
-            tracker: Tracker::new(limits, interval, &[Origin::Kubelet]),
+            accounting: Accounting::new(limits, interval, &[Origin::Kubelet]),
             scheduler: Scheduler::new(Timing {
                 every: Duration::from_hours(6),
                 idle_for: Duration::from_mins(2),
@@ -165,7 +165,7 @@ impl Host {
     }
 
     fn probe(&mut self, record: Record) {
-        let usage = self.tracker.observe(&record);
+        let usage = self.accounting.observe(&record);
         self.scheduler.observe(&record, || self.clock.now());
         self.sinks.take(usage.into_iter().chain([record]));
     }
@@ -179,14 +179,14 @@ impl Host {
             self.gpus.clone_from(&gpus);
         }
         let holds = (0..GPUS).filter_map(|index| {
-            Some(Hold {
+            Some(Allocation {
                 workload: Workload::pod("team", &format!("pod-{}", pod(index, second)?), "main"),
                 device: Device::Minor(index, None),
             })
         });
-        self.tracker
-            .hear(Origin::Kubelet, Listing::whole(holds.collect()), at);
-        self.tracker.name(Owners::new(), &[], at);
+        self.accounting
+            .handle(Origin::Kubelet, Listing::whole(holds.collect()), at);
+        self.accounting.name(Owners::new(), &[], at);
         for Gpu { index, uuid, .. } in gpus {
             let process = pod(index, second).map(|pid| Process {
                 pid,
@@ -215,14 +215,14 @@ impl Host {
                     .collect(),
             }));
         }
-        self.sinks.take(self.tracker.review(at));
+        self.sinks.take(self.accounting.tick(at));
         self.sinks.take(self.apps.tick());
     }
 
     /// A run lasts from one tick to the next.
     fn benchmark(&mut self) {
         let now = self.clock.now();
-        if let Some((Appointment { gpu, .. }, started)) = self.running.take() {
+        if let Some((PlannedRun { gpu, .. }, started)) = self.running.take() {
             let result = |benchmark: Benchmark| BenchResult {
                 started,
                 finished: now.wall,
@@ -239,16 +239,18 @@ impl Host {
             );
             self.scheduler.finish(
                 now.monotonic,
-                Examination {
+                RunOutcome {
                     results,
-                    ..Examination::default()
+                    ..RunOutcome::default()
                 },
             );
         }
-        let next = self
-            .scheduler
-            .next(now.monotonic, Some(&[]), self.tracker.held(now).as_deref());
-        self.running = next.map(|appointment| (appointment, now.wall));
+        let next = self.scheduler.next(
+            now.monotonic,
+            Some(&[]),
+            self.accounting.held(now).as_deref(),
+        );
+        self.running = next.map(|planned| (planned, now.wall));
         self.sinks.take(
             self.scheduler
                 .frames(now, Some(&[]))
@@ -272,7 +274,7 @@ impl Host {
     }
 
     fn scrape(&mut self) -> String {
-        self.sinks.take(self.tracker.news());
+        self.sinks.take(self.accounting.take_changes());
         self.exposition
             .render(&self.sinks.monitor.lock(), self.clock.now())
             .unwrap()

@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use indicatif::ProgressBar;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Report, Round, progress_bar};
+use super::{OnDemand, Report, progress_bar};
 use crate::bench::deep::{Check, Observer, Outcome, Vitals};
 use crate::bench::{Benchmark, Skip};
 use crate::cli::output::{Cell, Output};
 use crate::model::{Gpu, Record, Unit, parse_duration};
-use crate::probe::{self, Group, Probe, Surveyed};
+use crate::probe::{self, GpuSurvey, Group, Probe};
 use crate::workloads::{Listing, Sources};
 
 const LONGEST: Duration = Duration::from_hours(7 * 24);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 const GROUPS: &[Group] = &[
     Group::Temperature,
     Group::Power,
@@ -47,7 +47,7 @@ impl Observer for Watcher {
         (self.bar).suspend(|| eprintln!("GPU {index}: {benchmark}: {how}"));
     }
 
-    fn objection(&self, gpu: &Gpu) -> Option<Skip> {
+    fn abort_reason(&self, gpu: &Gpu) -> Option<Skip> {
         let holders = self.holders.lock().unwrap_or_else(PoisonError::into_inner);
         match &*holders {
             _ if self.is_interrupted.load(Relaxed) => Some(Skip::Shutdown),
@@ -59,20 +59,24 @@ impl Observer for Watcher {
 }
 
 /// One report for each GPU of the round.
-pub fn run(round: &mut Round, duration: Duration, sources: Sources) -> anyhow::Result<Vec<Report>> {
-    let settings = round.examiner.settings.clone();
-    let usable = round
+pub fn run(
+    on_demand: &mut OnDemand,
+    duration: Duration,
+    sources: Sources,
+) -> anyhow::Result<Vec<Report>> {
+    let settings = on_demand.runner.settings.clone();
+    let usable = on_demand
         .seen
         .iter()
         .filter(|seen| super::obstacle(seen).is_none());
     let gpus: Vec<Gpu> = usable.map(|seen| seen.gpu.clone()).collect();
     let check = Arc::new(Check::new(gpus.clone(), duration));
-    let observe = |seen: &Surveyed| {
+    let observe = |seen: &GpuSurvey| {
         if let Some(frame) = seen.readings.clone() {
             check.observe(&Record::Frame(frame));
         }
     };
-    round.seen.iter().copied().for_each(observe);
+    on_demand.seen.iter().copied().for_each(observe);
 
     let timeout = settings.timeout;
     let holders = move || (!settings.force).then(|| sources.read_within(timeout));
@@ -83,13 +87,13 @@ pub fn run(round: &mut Round, duration: Duration, sources: Sources) -> anyhow::R
     });
     follow(&watcher, holders)?;
     let options = probe::Options {
-        interval: LOOK_EVERY,
+        interval: POLL_EVERY,
         groups: GROUPS.into(),
         ..probe::Options::default()
     };
     let reader = check.clone();
     let probe = Probe::start(options, Arc::new(move |record| reader.observe(&record)))?;
-    let ran = check.run(&round.claims, &settings, &*watcher);
+    let ran = check.run(&on_demand.claims, &settings, &*watcher);
     // If the driver has stopped answering, the runs have said so.
     if let Ok(after) = probe::survey(&[Group::Errors], timeout) {
         after.gpus.iter().for_each(observe);
@@ -98,9 +102,9 @@ pub fn run(round: &mut Round, duration: Duration, sources: Sources) -> anyhow::R
     watcher.bar.finish_and_clear();
     ran?;
 
-    let mut outcomes = check.outcomes(&round.ledger).into_iter();
-    let seen = round.seen;
-    let report = |seen: &&Surveyed| {
+    let mut outcomes = check.outcomes(&on_demand.baselines).into_iter();
+    let seen = on_demand.seen;
+    let report = |seen: &&GpuSurvey| {
         let outcome = match super::obstacle(seen) {
             None => outcomes.next().unwrap_or_default(),
             stop => Outcome {
@@ -111,7 +115,7 @@ pub fn run(round: &mut Round, duration: Duration, sources: Sources) -> anyhow::R
         let gpu = seen.gpu.clone();
         Report {
             load: outcome.vitals.swept_bytes.map(|_| outcome.vitals),
-            ..round.keep(gpu, outcome.results, outcome.unsupported, outcome.stop)
+            ..on_demand.keep(gpu, outcome.results, outcome.unsupported, outcome.stop)
         }
     };
     Ok(seen.iter().map(report).collect())
@@ -125,7 +129,7 @@ fn follow(
     let (start, shared) = (Instant::now(), watcher.clone());
     thread::Builder::new().spawn(move || {
         loop {
-            thread::sleep(LOOK_EVERY);
+            thread::sleep(POLL_EVERY);
             shared.bar.set_position(start.elapsed().as_secs());
             let listing = holders();
             *(shared.holders.lock()).unwrap_or_else(PoisonError::into_inner) = listing;

@@ -13,14 +13,15 @@ use serde::Serialize;
 
 use crate::bench::deep::Vitals;
 use crate::bench::{
-    Benchmark, Examination, Examiner, Ledger, Message, Onlooker, Settings, Skip, Stop, choose_peer,
+    Baselines, Benchmark, Message, RunObserver, RunOutcome, Runner, Settings, Skip, Stop,
+    choose_peer,
 };
 use crate::cli::flags::workloads::SourceFlags;
 use crate::cli::flags::{DataDir, RunDir};
 use crate::cli::output::{Cell, Format, Output};
 use crate::history::{self, Reader};
 use crate::model::{BenchResult, Gpu, Selection, Unit, Verdict, parse_duration};
-use crate::probe::{self, Group, Surveyed};
+use crate::probe::{self, GpuSurvey, Group};
 use crate::reservations::Claims;
 use crate::tune::TuningStrategy;
 
@@ -97,7 +98,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     groups.extend(args.deep.then_some(Group::Errors));
     let survey = probe::survey(&groups, args.timeout)?;
     let chosen = args.gpus.resolve(&survey.inventory())?;
-    let seen: Vec<&Surveyed> = survey
+    let seen: Vec<&GpuSurvey> = survey
         .gpus
         .iter()
         .filter(|seen| chosen.contains(&seen.gpu))
@@ -116,15 +117,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         // An unwritable history shows now, and not after the runs.
         history::add_benchmark_results(&data_dir, &[], &[])?;
     }
-    let mut round = Round {
-        ledger: read_ledger(&data_dir)?,
-        examiner: Examiner::new(settings, claims.clone()),
+    let mut on_demand = OnDemand {
+        baselines: read_baselines(&data_dir)?,
+        runner: Runner::new(settings, claims.clone()),
         claims,
         seen: &seen,
     };
     let reports = match args.deep {
-        true => deep::run(&mut round, args.duration, args.sources.into())?,
-        false => round.reports(),
+        true => deep::run(&mut on_demand, args.duration, args.sources.into())?,
+        false => on_demand.reports(),
     };
 
     print(args.output, &reports)?;
@@ -156,7 +157,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let missing = survey
             .unlisted
             .iter()
-            .filter(|card| card.standing.is_expected())
+            .filter(|card| card.binding.is_expected())
             .count();
         ensure!(
             missing == 0,
@@ -171,28 +172,28 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(if incomplete { 2 } else { 0 }))
 }
 
-fn read_ledger(data_dir: &Path) -> Result<Ledger, history::Error> {
-    let mut ledger = Ledger::default();
+fn read_baselines(data_dir: &Path) -> Result<Baselines, history::Error> {
+    let mut baselines = Baselines::default();
     match Reader::open(data_dir) {
         Err(history::Error::Missing(_)) => {}
         opened => opened?
             .benchmark_results(0)?
             .0
             .into_iter()
-            .for_each(|result| ledger.add(result)),
+            .for_each(|result| baselines.add(result)),
     }
-    Ok(ledger)
+    Ok(baselines)
 }
 
-struct Round<'a> {
-    ledger: Ledger,
-    examiner: Examiner,
+struct OnDemand<'a> {
+    baselines: Baselines,
+    runner: Runner,
     claims: Claims,
-    seen: &'a [&'a Surveyed],
+    seen: &'a [&'a GpuSurvey],
 }
 
 /// Why a GPU cannot be examined at all.
-fn obstacle(seen: &Surveyed) -> Option<Stop> {
+fn obstacle(seen: &GpuSurvey) -> Option<Stop> {
     match (&seen.trouble, seen.occupancy.mig) {
         (Some(trouble), _) => Some(Stop::Failed(trouble.clone())),
         (None, Some(true)) => Some(Stop::Skipped(Skip::Mig)),
@@ -200,11 +201,11 @@ fn obstacle(seen: &Surveyed) -> Option<Stop> {
     }
 }
 
-impl Round<'_> {
+impl OnDemand<'_> {
     fn reports(&mut self) -> Vec<Report> {
         let seen = self.seen;
         let mut reports: Vec<Report> = seen.iter().map(|seen| self.report(seen)).collect();
-        self.examiner.settings.retune = false;
+        self.runner.settings.retune = false;
         for (report, seen) in reports.iter_mut().zip(seen) {
             if self.is_outdated(report) {
                 *report = self.report(seen);
@@ -214,9 +215,9 @@ impl Round<'_> {
         reports
     }
 
-    fn report(&mut self, seen: &Surveyed) -> Report {
+    fn report(&mut self, seen: &GpuSurvey) -> Report {
         let gpu = seen.gpu.clone();
-        let found = obstacle(seen).map_or_else(|| self.examine(&gpu), Examination::from);
+        let found = obstacle(seen).map_or_else(|| self.run_on(&gpu), RunOutcome::from);
         self.keep(gpu, found.results, found.unsupported, found.stop)
     }
 
@@ -231,8 +232,8 @@ impl Round<'_> {
         let mut error = stop.as_ref().map(Stop::to_string);
         results
             .iter()
-            .for_each(|result| self.ledger.add(result.clone()));
-        let settings = &self.examiner.settings;
+            .for_each(|result| self.baselines.add(result.clone()));
+        let settings = &self.runner.settings;
         if results.is_empty() {
             error.get_or_insert_with(|| "it can run none of these benchmarks".into());
         } else if !settings.force
@@ -255,33 +256,33 @@ impl Round<'_> {
 
     /// Whether what later GPUs showed could change the verdict on this one.
     fn is_outdated(&self, report: &Report) -> bool {
-        let (ledger, gpu) = (&self.ledger, &report.gpu);
-        let chosen: Vec<Benchmark> = self.examiner.settings.chosen().collect();
+        let (baselines, gpu) = (&self.baselines, &report.gpu);
+        let chosen: Vec<Benchmark> = self.runner.settings.chosen().collect();
         let now_proven =
-            |&benchmark: &Benchmark| benchmark.is_tensor() && ledger.has_worked(benchmark, gpu);
-        ledger.is_sound(&gpu.uuid)
+            |&benchmark: &Benchmark| benchmark.is_tensor() && baselines.has_worked(benchmark, gpu);
+        baselines.is_sound(&gpu.uuid)
             && (report.unsupported.keys().any(now_proven)
                 || report
                     .results
                     .iter()
-                    .any(|result| ledger.is_spoilt_by_peer(result))
-                || report.error.is_none() && ledger.is_doubtful(&gpu.uuid, &chosen))
+                    .any(|result| baselines.is_spoilt_by_peer(result))
+                || report.error.is_none() && baselines.is_doubtful(&gpu.uuid, &chosen))
     }
 
-    fn examine(&mut self, gpu: &Gpu) -> Examination {
-        let mut progress = Progress::new(gpu, self.examiner.settings.chosen().count());
+    fn run_on(&mut self, gpu: &Gpu) -> RunOutcome {
+        let mut progress = Progress::new(gpu, self.runner.settings.chosen().count());
         let start = Instant::now();
         let mut peer = self
             .peer_of(gpu)
-            .filter(|_| self.examiner.settings.needs_peer())
+            .filter(|_| self.runner.settings.needs_peer())
             .map(|peer| peer.uuid.clone());
         loop {
-            let examination =
-                self.examiner
-                    .examine(&self.ledger, gpu, peer.as_ref(), &mut progress);
-            match examination.stop {
-                _ if !examination.results.is_empty() || self.examiner.is_stuck() => {
-                    return examination;
+            let outcome = self
+                .runner
+                .run_on(&self.baselines, gpu, peer.as_ref(), &mut progress);
+            match outcome.stop {
+                _ if !outcome.results.is_empty() || self.runner.is_stuck() => {
+                    return outcome;
                 }
                 Some(Stop::Skipped(Skip::OtherBenchmark)) if start.elapsed() < WAIT_FOR_TURN => {
                     progress.bar.set_message("waiting for another benchmark");
@@ -292,7 +293,7 @@ impl Round<'_> {
                 }
                 // It may have been the peer that was busy or broken.
                 Some(_) if peer.take().is_some() => progress.bar.set_position(0),
-                _ => return examination,
+                _ => return outcome,
             }
         }
     }
@@ -303,7 +304,7 @@ impl Round<'_> {
             let uuid = &seen.gpu.uuid;
             seen.occupancy.mig == Some(false)
                 && seen.occupancy.processes.as_ref().is_some_and(Vec::is_empty)
-                && self.ledger.is_sound(uuid)
+                && self.baselines.is_sound(uuid)
                 && !claims.iter().any(|claim| claim.reserves(uuid))
         });
         choose_peer(gpu, free.map(|seen| &seen.gpu))
@@ -334,8 +335,8 @@ impl Progress {
     }
 }
 
-impl Onlooker for Progress {
-    fn hear(&mut self, message: &Message) {
+impl RunObserver for Progress {
+    fn handle(&mut self, message: &Message) {
         let Self { bar, current } = self;
         match message {
             Message::Started(benchmark) => {

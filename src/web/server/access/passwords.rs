@@ -14,7 +14,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use subtle::ConstantTimeEq;
 
-use crate::web::{Lane, Problem, credentials};
+use crate::web::{BlockingPool, Problem, credentials};
 
 /// A wrong password keeps its turn for this many times as long again as its check took, so that
 /// wrong ones take a fifth of a core at most.
@@ -53,18 +53,18 @@ pub struct Passwords {
     known: Mutex<HashMap<String, Digest>>,
     /// An address waits at one of these first, so that it has one place in the queue for `checks`
     /// however many requests it sends.
-    doors: [tokio::sync::Mutex<()>; 256],
+    per_client_locks: [tokio::sync::Mutex<()>; 256],
     door_of: RandomState,
-    checks: Lane,
+    checks: BlockingPool,
 }
 
 impl Default for Passwords {
     fn default() -> Self {
         Self {
             known: Mutex::default(),
-            doors: std::array::from_fn(|_| Default::default()),
+            per_client_locks: std::array::from_fn(|_| Default::default()),
             door_of: RandomState::new(),
-            checks: Lane::new(1, "too many passwords wait to be checked"),
+            checks: BlockingPool::new(1, "too many passwords wait to be checked"),
         }
     }
 }
@@ -93,8 +93,8 @@ impl Passwords {
         if is_known() {
             return Ok(true);
         }
-        let door = self.door_of.hash_one(client) as usize % self.doors.len();
-        let _place = self.checks.wait(self.doors[door].lock()).await?;
+        let door = self.door_of.hash_one(client) as usize % self.per_client_locks.len();
+        let _place = self.checks.wait(self.per_client_locks[door].lock()).await?;
         if is_known() {
             return Ok(true);
         }

@@ -5,17 +5,17 @@ use std::collections::HashMap;
 use std::mem::take;
 
 use super::Group;
-use super::protocol::{News, Report};
+use super::protocol::{GpuMessage, Report};
 use crate::model::Sample;
 
 /// The last samples that were sent in full, by the GPU's index and the group. Both ends keep one,
 /// and show it every message.
 #[derive(Default)]
-pub struct Shorthand(HashMap<(u32, Group), Vec<Sample>>);
+pub struct DeltaCodec(HashMap<(u32, Group), Vec<Sample>>);
 
-impl Shorthand {
-    pub fn shorten(&mut self, index: u32, news: &mut News) {
-        for report in reports(news) {
+impl DeltaCodec {
+    pub fn shorten(&mut self, index: u32, take_changes: &mut GpuMessage) {
+        for report in reports(take_changes) {
             let known = self.0.entry((index, report.group)).or_default();
             let same = |(a, b): (&Sample, &Sample)| a.metric == b.metric && a.labels == b.labels;
             if known.len() == report.samples.len() && known.iter().zip(&report.samples).all(same) {
@@ -27,8 +27,8 @@ impl Shorthand {
         }
     }
 
-    pub fn restore(&mut self, index: u32, news: &mut News) {
-        for report in reports(news) {
+    pub fn restore(&mut self, index: u32, take_changes: &mut GpuMessage) {
+        for report in reports(take_changes) {
             let known = self.0.entry((index, report.group)).or_default();
             if report.values.is_empty() {
                 known.clone_from(&report.samples);
@@ -40,9 +40,9 @@ impl Shorthand {
     }
 }
 
-fn reports(news: &mut News) -> &mut [Report] {
-    match news {
-        News::Tick(_, reports) | News::Slow(_, reports, _) => reports,
+fn reports(take_changes: &mut GpuMessage) -> &mut [Report] {
+    match take_changes {
+        GpuMessage::Tick(_, reports) | GpuMessage::Slow(_, reports, _) => reports,
         _ => &mut [],
     }
 }
@@ -59,7 +59,7 @@ mod tests {
     #[test]
     fn samples_arrive_as_they_were_read_while_series_and_children_change() {
         let (mut random, mut shortened) = (StdRng::seed_from_u64(1), 0);
-        let (mut child, mut parent) = (Shorthand::default(), Shorthand::default());
+        let (mut child, mut parent) = (DeltaCodec::default(), DeltaCodec::default());
         for tick in 0..2000 {
             let fan = vec![random.random_ratio(1, 9).to_string().into()];
             let mut samples = vec![
@@ -75,16 +75,16 @@ mod tests {
                 gaps: Vec::new(),
             };
             if tick % 77 == 0 {
-                child = Shorthand::default();
+                child = DeltaCodec::default();
             }
             let index = random.random_range(0..2);
-            let mut news = News::Tick(Moment::default(), vec![report]);
-            child.shorten(index, &mut news);
-            let line = serde_json::to_string(&news).unwrap();
+            let mut take_changes = GpuMessage::Tick(Moment::default(), vec![report]);
+            child.shorten(index, &mut take_changes);
+            let line = serde_json::to_string(&take_changes).unwrap();
             shortened += usize::from(line.contains("values"));
-            let mut news = serde_json::from_str(&line).unwrap();
-            parent.restore(index, &mut news);
-            assert_eq!(reports(&mut news)[0].samples, samples);
+            let mut take_changes = serde_json::from_str(&line).unwrap();
+            parent.restore(index, &mut take_changes);
+            assert_eq!(reports(&mut take_changes)[0].samples, samples);
         }
         assert!(shortened > 800, "{shortened}");
     }
