@@ -80,7 +80,7 @@ impl<G: Group> Values<G> {
         }
     }
 
-    pub(super) fn add_all(&mut self, other: &Self) {
+    pub fn add_all(&mut self, other: &Self) {
         for (position, _, value) in other.present() {
             *self.slot(position).get_or_insert(0.0) += value;
         }

@@ -1,11 +1,11 @@
 //! What the parent and a benchmark run say to each other.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Benchmark;
+use crate::apps::{GpuField, Values};
 use crate::model::{BenchResult, Clock, Conditions, Gpu, SystemClock, Timestamp, Uuid};
 use crate::tune::TuningStrategy;
 
@@ -56,9 +56,9 @@ pub enum Message {
         benchmark: Benchmark,
         reason: String,
     },
-    /// The run's own use of the GPU, under the field names of `GpuStatistics`. It comes last.
+    /// The run's own use of the GPU. It comes last.
     Finished {
-        statistics: BTreeMap<String, u64>,
+        statistics: Values<GpuField>,
     },
     Stopped(Stop),
 }

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::cuda::Module;
+use super::methods::{Method, compute, latency, memory, transfer};
 use crate::model::catalogue::bench::{BANDWIDTH, FLOPS, LATENCY};
 use crate::model::{BenchResult, Conditions, Gpu, Metric, Timestamp, Verdict};
 
@@ -13,137 +14,91 @@ use crate::model::{BenchResult, Conditions, Gpu, Metric, Timestamp, Verdict};
 /// the checksum of its PTX.
 const METHOD_REVISION: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Benchmark {
-    ContextStart,
-    HostToDevice,
-    DeviceToHost,
-    PeerCopy,
-    Launch,
-    Allocate,
-    Free,
-    Memset,
-    MemoryCopy,
-    MemoryTriad,
-    MemoryRead,
-    Fp32,
-    Fp64,
-    TensorMma,
-    TensorWgmma,
-    DeepMemory,
-    DeepFp32,
-    DeepFp64,
-    DeepTf32,
-    DeepFp16,
-    DeepBf16,
-    DeepFp8,
-    DeepInt8,
-    DeepHostCopy,
-    DeepPeerCopy,
-}
-
-/// One file of kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Module {
+/// A benchmark's family decides its metric, and how its results are judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Latency,
     Memory,
-    Fma,
-    Mma,
-    Wgmma,
-    Deep,
-    DeepMma,
-    DeepWgmma,
+    Arithmetic,
+    Tensor,
+    HostCopy,
+    PeerCopy,
 }
 
-impl Module {
-    pub fn ptx(self) -> &'static str {
-        match self {
-            Self::Memory => include_str!("kernels/ptx/memory.ptx"),
-            Self::Fma => include_str!("kernels/ptx/fma.ptx"),
-            Self::Mma => include_str!("kernels/ptx/mma.ptx"),
-            Self::Wgmma => include_str!("kernels/ptx/wgmma.ptx"),
-            Self::Deep => include_str!("kernels/ptx/deep.ptx"),
-            Self::DeepMma => include_str!("kernels/ptx/deep_mma.ptx"),
-            Self::DeepWgmma => include_str!("kernels/ptx/deep_wgmma.ptx"),
+macro_rules! benchmarks {
+    (
+        short { $($short:ident = $name:literal, $family:ident, $module:ident, $method:path;)* }
+        deep { $($deep:ident = $deep_name:literal, $deep_family:ident, $deep_module:ident;)* }
+    ) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Benchmark {
+            $($short,)*
+            $($deep,)*
         }
+
+        impl Benchmark {
+            /// These are the short benchmarks, in the order of a run.
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$short),*];
+            /// These are the parts of the deep check, which only `bench --deep` runs.
+            pub const DEEP: [Self; [$($deep_name),*].len()] = [$(Self::$deep),*];
+
+            fn row(self) -> (&'static str, Family, Module, Option<&'static Method>) {
+                match self {
+                    $(Self::$short => ($name, Family::$family, Module::$module, Some(&$method)),)*
+                    $(Self::$deep => ($deep_name, Family::$deep_family, Module::$deep_module, None),)*
+                }
+            }
+        }
+    };
+}
+
+// A row has the name, the family, the module of kernels and the method. What draws most power comes
+// last, since the clocks recover slowly.
+benchmarks! {
+    short {
+        ContextStart = "context_start", Latency, Memory, latency::CONTEXT_START;
+        HostToDevice = "host_to_device", HostCopy, Memory, transfer::TO_DEVICE;
+        DeviceToHost = "device_to_host", HostCopy, Memory, transfer::TO_HOST;
+        PeerCopy = "peer_copy", PeerCopy, Memory, transfer::TO_PEER;
+        Launch = "launch", Latency, Memory, latency::LAUNCH;
+        Allocate = "allocate", Latency, Memory, latency::ALLOCATE;
+        Free = "free", Latency, Memory, latency::FREE;
+        Memset = "memset", Latency, Memory, latency::MEMSET;
+        MemoryCopy = "memory_copy", Memory, Memory, memory::COPY;
+        MemoryTriad = "memory_triad", Memory, Memory, memory::TRIAD;
+        MemoryRead = "memory_read", Memory, Memory, memory::READ;
+        Fp32 = "fp32", Arithmetic, Fma, compute::FP32;
+        Fp64 = "fp64", Arithmetic, Fma, compute::FP64;
+        TensorMma = "tensor_mma", Tensor, Mma, compute::MMA;
+        TensorWgmma = "tensor_wgmma", Tensor, Wgmma, compute::WGMMA;
+    }
+    deep {
+        DeepMemory = "deep_memory", Memory, Memory;
+        DeepFp32 = "deep_fp32", Arithmetic, Deep;
+        DeepFp64 = "deep_fp64", Arithmetic, Deep;
+        DeepTf32 = "deep_tf32", Tensor, DeepMma;
+        DeepFp16 = "deep_fp16", Tensor, DeepMma;
+        DeepBf16 = "deep_bf16", Tensor, DeepMma;
+        DeepFp8 = "deep_fp8", Tensor, DeepWgmma;
+        DeepInt8 = "deep_int8", Tensor, DeepMma;
+        DeepHostCopy = "deep_host_copy", HostCopy, Memory;
+        DeepPeerCopy = "deep_peer_copy", PeerCopy, Memory;
     }
 }
 
 impl Benchmark {
-    /// In the order of a run: what draws most power comes last, since the clocks recover slowly.
-    pub const ALL: [Self; 15] = [
-        Self::ContextStart,
-        Self::HostToDevice,
-        Self::DeviceToHost,
-        Self::PeerCopy,
-        Self::Launch,
-        Self::Allocate,
-        Self::Free,
-        Self::Memset,
-        Self::MemoryCopy,
-        Self::MemoryTriad,
-        Self::MemoryRead,
-        Self::Fp32,
-        Self::Fp64,
-        Self::TensorMma,
-        Self::TensorWgmma,
-    ];
-
-    /// The parts of the deep check, which only `bench --deep` runs.
-    pub const DEEP: [Self; 10] = [
-        Self::DeepMemory,
-        Self::DeepFp32,
-        Self::DeepFp64,
-        Self::DeepTf32,
-        Self::DeepFp16,
-        Self::DeepBf16,
-        Self::DeepFp8,
-        Self::DeepInt8,
-        Self::DeepHostCopy,
-        Self::DeepPeerCopy,
-    ];
-
     /// The benchmark behind a result, if this release has it.
     pub fn of(result: &BenchResult) -> Option<Self> {
         let mut known = Self::ALL.into_iter().chain(Self::DEEP);
         known.find(|benchmark| benchmark.name() == result.benchmark)
     }
 
-    fn row(self) -> (&'static str, &'static Metric, Module) {
-        match self {
-            Self::ContextStart => ("context_start", &LATENCY, Module::Memory),
-            Self::MemoryCopy => ("memory_copy", &BANDWIDTH, Module::Memory),
-            Self::MemoryTriad => ("memory_triad", &BANDWIDTH, Module::Memory),
-            Self::MemoryRead => ("memory_read", &BANDWIDTH, Module::Memory),
-            Self::Fp32 => ("fp32", &FLOPS, Module::Fma),
-            Self::Fp64 => ("fp64", &FLOPS, Module::Fma),
-            Self::TensorMma => ("tensor_mma", &FLOPS, Module::Mma),
-            Self::TensorWgmma => ("tensor_wgmma", &FLOPS, Module::Wgmma),
-            Self::HostToDevice => ("host_to_device", &BANDWIDTH, Module::Memory),
-            Self::DeviceToHost => ("device_to_host", &BANDWIDTH, Module::Memory),
-            Self::PeerCopy => ("peer_copy", &BANDWIDTH, Module::Memory),
-            Self::Launch => ("launch", &LATENCY, Module::Memory),
-            Self::Allocate => ("allocate", &LATENCY, Module::Memory),
-            Self::Free => ("free", &LATENCY, Module::Memory),
-            Self::Memset => ("memset", &LATENCY, Module::Memory),
-            Self::DeepMemory => ("deep_memory", &BANDWIDTH, Module::Memory),
-            Self::DeepFp32 => ("deep_fp32", &FLOPS, Module::Deep),
-            Self::DeepFp64 => ("deep_fp64", &FLOPS, Module::Deep),
-            Self::DeepTf32 => ("deep_tf32", &FLOPS, Module::DeepMma),
-            Self::DeepFp16 => ("deep_fp16", &FLOPS, Module::DeepMma),
-            Self::DeepBf16 => ("deep_bf16", &FLOPS, Module::DeepMma),
-            Self::DeepFp8 => ("deep_fp8", &FLOPS, Module::DeepWgmma),
-            Self::DeepInt8 => ("deep_int8", &FLOPS, Module::DeepMma),
-            Self::DeepHostCopy => ("deep_host_copy", &BANDWIDTH, Module::Memory),
-            Self::DeepPeerCopy => ("deep_peer_copy", &BANDWIDTH, Module::Memory),
-        }
-    }
-
     pub fn name(self) -> &'static str {
         self.row().0
     }
 
-    pub fn metric(self) -> &'static Metric {
+    pub fn family(self) -> Family {
         self.row().1
     }
 
@@ -151,40 +106,47 @@ impl Benchmark {
         self.row().2
     }
 
-    pub fn kernel_version(self) -> String {
-        static CHECKSUMS: [OnceLock<u32>; 7] = [const { OnceLock::new() }; 7];
-        let module = self.module();
-        let checksum =
-            CHECKSUMS[module as usize].get_or_init(|| crc32fast::hash(module.ptx().as_bytes()));
-        format!("{METHOD_REVISION}-{checksum:08x}")
+    /// A part of the deep check has no method, since the check interleaves its parts itself.
+    pub fn method(self) -> Option<&'static Method> {
+        self.row().3
     }
 
-    /// A time, where less is better; the others are rates.
+    pub fn metric(self) -> &'static Metric {
+        match self.family() {
+            Family::Latency => &LATENCY,
+            Family::Memory | Family::HostCopy | Family::PeerCopy => &BANDWIDTH,
+            Family::Arithmetic | Family::Tensor => &FLOPS,
+        }
+    }
+
+    pub fn kernel_version(self) -> String {
+        format!("{METHOD_REVISION}-{:08x}", self.module().checksum())
+    }
+
+    /// A latency is a time, where less is better. The other benchmarks give rates.
     pub fn is_latency(self) -> bool {
-        self.metric() == &LATENCY
+        self.family() == Family::Latency
     }
 
     pub fn is_memory(self) -> bool {
-        matches!(
-            self,
-            Self::MemoryCopy | Self::MemoryTriad | Self::MemoryRead
-        )
+        self.family() == Family::Memory
     }
 
     pub fn is_tensor(self) -> bool {
-        matches!(
-            self.module(),
-            Module::Mma | Module::Wgmma | Module::DeepMma | Module::DeepWgmma
-        )
+        self.family() == Family::Tensor
+    }
+
+    pub fn is_peer_copy(self) -> bool {
+        self.family() == Family::PeerCopy
+    }
+
+    /// A transfer's data crosses PCIe or NVLink.
+    pub fn is_transfer(self) -> bool {
+        matches!(self.family(), Family::HostCopy | Family::PeerCopy)
     }
 
     pub fn is_deep(self) -> bool {
-        Self::DEEP.contains(&self)
-    }
-
-    /// Its data goes to another GPU.
-    pub fn is_peer_copy(self) -> bool {
-        matches!(self, Self::PeerCopy | Self::DeepPeerCopy)
+        self.method().is_none()
     }
 
     /// A result that says no more than what was measured on which GPU.
@@ -206,15 +168,6 @@ impl Benchmark {
             verdict: Verdict::Healthy,
             reason: String::new(),
         }
-    }
-
-    /// Its data crosses PCIe or NVLink.
-    pub fn is_transfer(self) -> bool {
-        self.is_peer_copy()
-            || matches!(
-                self,
-                Self::HostToDevice | Self::DeviceToHost | Self::DeepHostCopy
-            )
     }
 }
 

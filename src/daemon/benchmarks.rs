@@ -198,17 +198,15 @@ impl Shared {
         if outcome.statistics.is_empty() {
             return;
         }
-        let push = serde_json::json!({
-            "app": "gpuvitals-bench",
-            "run": self.clock.now().wall.0.to_string(),
-            "sequence": 0,
-            "gpu": gpu.uuid,
-            "final": true,
-            "gpu_statistics": outcome.statistics,
-        });
-        if let Err(refusal) =
-            Push::from_json(push.to_string().as_bytes()).and_then(|push| self.apps.accept(&push))
-        {
+        let push = Push {
+            app: "gpuvitals-bench".into(),
+            run: self.clock.now().wall.0.to_string(),
+            gpu: Some(gpu.uuid.clone()),
+            is_final: true,
+            gpu_statistics: outcome.statistics.clone(),
+            ..Push::default()
+        };
+        if let Err(refusal) = self.apps.accept(&push) {
             tracing::warn!("the benchmarks' own statistics were not counted: {refusal}");
         }
     }

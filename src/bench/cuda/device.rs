@@ -4,7 +4,7 @@
 //! Device addresses are plain numbers: a wrong one faults the context and ends the run.
 #![allow(unsafe_code)]
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
@@ -13,11 +13,13 @@ use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
 use super::properties::Properties;
-use crate::bench::suite::Module;
-use crate::bench::worker::RunError;
-use crate::bench::worker::guard::Guard;
+use super::{Module, RunError};
+use crate::apps::GpuField::{self, *};
+use crate::apps::Values;
 use crate::model::Uuid;
 
+/// This is the most memory that one block of the memory kernels takes at a time.
+const LARGEST_TILE_BYTES: u64 = 1024 * 8 * 16;
 /// As in `kernels/common.h`.
 const TALLY_SLOTS: usize = 16384;
 
@@ -77,7 +79,10 @@ pub struct Device {
     pub peer: Option<Buffer>,
     pub streams: [Stream; 4],
     pub context_start: Duration,
-    pub statistics: BTreeMap<String, u64>,
+    /// This is the run's own use of the GPU.
+    pub statistics: Values<GpuField>,
+    /// These are the loop counts that make each kernel last long enough on this card.
+    pub loop_counts: HashMap<Kernel, u32>,
     handle: sys::CUdevice,
     context: sys::CUcontext,
     tally: Buffer,
@@ -87,18 +92,17 @@ pub struct Device {
 }
 
 impl Device {
-    /// Makes a context on the watched GPU, and leaves it current.
-    pub fn open(guard: &Guard) -> Result<Self, RunError> {
-        guard.move_near();
+    /// Makes a context on the GPU, and leaves it current. `used_bytes` gives its memory in use, by NVML.
+    pub fn open(gpu: &Uuid, used_bytes: impl Fn() -> u64) -> Result<Self, RunError> {
         // SAFETY: this only tries to load the library.
         if !unsafe { sys::is_culib_present() } {
             return Err(RunError::Other(
                 "libcuda.so.1 is missing; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility".into(),
             ));
         }
-        let (used_before, start) = (guard.used_bytes(), Instant::now());
+        let (used_before, start) = (used_bytes(), Instant::now());
         result::init()?;
-        let handle = find(guard.uuid())?;
+        let handle = find(gpu)?;
         let context = enter(handle)?;
         let context_start = start.elapsed();
         let event = || result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT);
@@ -114,16 +118,17 @@ impl Device {
             peer: None,
             streams: [stream()?, stream()?, stream()?, stream()?],
             context_start,
-            statistics: BTreeMap::from([("cudaInitTime".into(), context_start.as_nanos() as u64)]),
+            statistics: Values::from_iter([(InitTime, context_start.as_nanos() as f64)]),
+            loop_counts: HashMap::new(),
             tally: unallocated,
             pinned: None,
             events: [event()?, event()?],
             modules: HashMap::new(),
         };
-        let granule = 6 * crate::bench::methods::memory::LARGEST_TILE_BYTES;
+        let granule = 6 * LARGEST_TILE_BYTES;
         let granules = device
             .properties
-            .arena_bytes(guard.used_bytes().saturating_sub(used_before))
+            .arena_bytes(used_bytes().saturating_sub(used_before))
             / granule;
         if granules == 0 {
             return Err(RunError::Other(
@@ -195,19 +200,18 @@ impl Device {
         (self.arena.bytes / 2).min(64 << 20)
     }
 
-    /// Adds `count` operations, which together took since `start`, to the run's statistics.
-    pub fn account(&mut self, field: &str, count: u32, start: Instant) {
-        *self.statistics.entry(format!("{field}Count")).or_default() += u64::from(count);
-        *self.statistics.entry(format!("{field}Time")).or_default() +=
-            start.elapsed().as_nanos() as u64;
+    /// Adds `operations`, which together took since `start`, to the run's statistics.
+    pub fn account(&mut self, count: GpuField, time: GpuField, operations: u32, start: Instant) {
+        self.statistics.add(count, operations.into());
+        self.statistics.add(time, start.elapsed().as_nanos() as f64);
     }
 
     pub fn allocate(&mut self, bytes: u64) -> Result<Buffer, RunError> {
         let start = Instant::now();
         // SAFETY: the memory is only ever touched by the GPU.
         let address = unsafe { result::malloc_sync(bytes as usize) }?;
-        self.account("cudaAlloc", 1, start);
-        self.account("cudaAllocSuccess", 1, start);
+        self.account(AllocCount, AllocTime, 1, start);
+        self.account(AllocSuccessCount, AllocSuccessTime, 1, start);
         Ok(Buffer { address, bytes })
     }
 
@@ -215,7 +219,7 @@ impl Device {
         let start = Instant::now();
         // SAFETY: the driver refuses an address that it did not hand out.
         unsafe { result::free_sync(buffer.address) }?;
-        self.account("cudaDeAlloc", 1, start);
+        self.account(DeAllocCount, DeAllocTime, 1, start);
         Ok(())
     }
 
@@ -239,7 +243,7 @@ impl Device {
     fn zero(&mut self, buffer: Buffer) -> Result<(), RunError> {
         let start = Instant::now();
         self.enqueue_zero(buffer)?;
-        self.account("cudaMemSet0", 1, start);
+        self.account(MemSet0Count, MemSet0Time, 1, start);
         Ok(())
     }
 
@@ -302,10 +306,7 @@ impl Device {
                 &mut pointers,
             )
         }?;
-        *self
-            .statistics
-            .entry("executedGpuInstructions".into())
-            .or_default() += 1;
+        self.statistics.add(ExecutedInstructions, 1.0);
         Ok(())
     }
 
@@ -325,7 +326,7 @@ impl Device {
         let (start, mut slots) = (Instant::now(), vec![0u32; TALLY_SLOTS]);
         // SAFETY: the tally is as long as `slots`, and the copy has ended when the call returns.
         unsafe { result::memcpy_dtoh_sync(&mut slots, self.tally.address) }?;
-        self.account("cudaFromDev", 1, start);
+        self.account(FromDevCount, FromDevTime, 1, start);
         self.zero(self.tally)?;
         Ok(slots)
     }

@@ -1,4 +1,11 @@
 //! A thin layer over the CUDA driver. Only a benchmark's child process calls it.
 
-pub mod device;
-pub mod properties;
+mod device;
+mod error;
+mod module;
+mod properties;
+
+pub use device::{Buffer, Device, Kernel};
+pub use error::RunError;
+pub use module::Module;
+pub use properties::Properties;

@@ -1,7 +1,6 @@
 //! What a card is made of, and the peaks that follow from it.
 
-use crate::bench::Benchmark;
-use crate::bench::suite::Module;
+use super::Module;
 
 #[derive(Clone, Debug)]
 pub struct Properties {
@@ -42,27 +41,32 @@ impl Properties {
         (limit / 8 * 5).min(limit.saturating_sub(context_bytes / 4 * 5))
     }
 
-    /// The theoretical limit, at the clock that the multiprocessors ran at.
-    pub fn peak(&self, benchmark: Benchmark, sm_clock_hertz: Option<f64>) -> Option<f64> {
-        // Multiply-adds a multiprocessor and clock. Where a tensor rate is missing, it depends on
-        // the product and not on the architecture alone.
-        let rates = match self.capability {
+    /// Gives the FP32 and the BF16 multiply-adds of one multiprocessor in one clock. Where a tensor
+    /// rate is missing, it depends on the product and not on the architecture alone.
+    fn multiply_adds(&self) -> Option<(f64, Option<f64>)> {
+        match self.capability {
             (7, 0 | 5) => Some((64.0, None)),
             (8, 0) => Some((64.0, Some(1024.0))),
             (9, 0) => Some((128.0, Some(2048.0))),
             (8, 6 | 9) | (10, 0) => Some((128.0, None)),
             _ => None,
-        };
-        let multiply_adds = match benchmark {
-            _ if benchmark.is_memory() => {
-                return self.memory_bytes_per_second;
-            }
-            Benchmark::Fp32 => rates?.0,
-            Benchmark::Fp64 => rates?.0 / f64::from(self.fp32_per_fp64.max(1)),
-            Benchmark::TensorMma | Benchmark::TensorWgmma => rates?.1?,
-            _ => return None,
-        };
+        }
+    }
+
+    fn peak(&self, multiply_adds: f64, sm_clock_hertz: Option<f64>) -> Option<f64> {
         Some(2.0 * multiply_adds * f64::from(self.multiprocessors) * sm_clock_hertz?)
+    }
+
+    pub fn fp32_peak(&self, sm_clock_hertz: Option<f64>) -> Option<f64> {
+        self.peak(self.multiply_adds()?.0, sm_clock_hertz)
+    }
+
+    pub fn fp64_peak(&self, sm_clock_hertz: Option<f64>) -> Option<f64> {
+        Some(self.fp32_peak(sm_clock_hertz)? / f64::from(self.fp32_per_fp64.max(1)))
+    }
+
+    pub fn tensor_peak(&self, sm_clock_hertz: Option<f64>) -> Option<f64> {
+        self.peak(self.multiply_adds()?.1?, sm_clock_hertz)
     }
 }
 
@@ -84,11 +88,10 @@ mod tests {
 
     #[test]
     fn peaks_match_the_data_sheet() {
-        let teraflops =
-            |benchmark| (a100().peak(benchmark, Some(1.41e9)).unwrap() / 1e11).round() / 10.0;
-        assert_eq!(teraflops(Benchmark::Fp32), 19.5);
-        assert_eq!(teraflops(Benchmark::Fp64), 9.7);
-        assert_eq!(teraflops(Benchmark::TensorMma), 311.9);
+        let teraflops = |peak: Option<f64>| (peak.unwrap() / 1e11).round() / 10.0;
+        assert_eq!(teraflops(a100().fp32_peak(Some(1.41e9))), 19.5);
+        assert_eq!(teraflops(a100().fp64_peak(Some(1.41e9))), 9.7);
+        assert_eq!(teraflops(a100().tensor_peak(Some(1.41e9))), 311.9);
     }
 
     #[test]
@@ -97,8 +100,8 @@ mod tests {
             capability: (14, 0),
             ..a100()
         };
-        assert_eq!(future.peak(Benchmark::Fp32, Some(1e9)), None);
-        assert_eq!(a100().peak(Benchmark::Fp32, None), None);
+        assert_eq!(future.fp32_peak(Some(1e9)), None);
+        assert_eq!(a100().fp32_peak(None), None);
     }
 
     #[test]

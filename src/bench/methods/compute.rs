@@ -1,55 +1,86 @@
 //! Arithmetic rates: FP32, FP64 and the tensor cores. The kernels' sources explain their checks.
 
-use std::collections::HashMap;
-
-use crate::bench::Benchmark;
-use crate::bench::cuda::device::{Device, Kernel};
-use crate::bench::cuda::properties::Properties;
-use crate::bench::worker::RunError;
-use crate::bench::worker::session::{Config, Plan};
+use super::{Config, Method, Plan, Rate};
+use crate::bench::cuda::{Device, Module, Properties, RunError};
 
 /// Long enough that a kernel's start and end do not count, short enough to give way at once.
 pub const LAUNCH_SECONDS: f64 = 2e-3;
 
-/// The loop count that makes each kernel last [`LAUNCH_SECONDS`] on this card.
-pub type Rounds = HashMap<Kernel, u32>;
+const MOST_PASSES: u32 = 8192;
 
-pub fn plan(benchmark: Benchmark, properties: &Properties) -> Result<Plan, RunError> {
-    let resident = |row: &[i64]| row[0] * row[1] <= properties.threads_per_multiprocessor.into();
-    match benchmark {
-        // A thread takes over 128 registers, so a multiprocessor holds three warp groups.
-        Benchmark::TensorWgmma => Plan::new(
-            &[
-                ("threads", &[128, 256, 384]),
-                ("blocks_per_sm", &[1, 2, 3]),
-                ("passes", &[1, 2, 4]),
-            ],
-            |row| row[0] * row[1] <= 384,
-            "threads=128,blocks_per_sm=1,passes=1",
-        ),
-        Benchmark::TensorMma => Plan::new(
-            &[
-                ("threads", &[128, 256, 512]),
-                ("blocks_per_sm", &[1, 2, 4]),
-                ("tiles", &[1, 2, 4, 8]),
-            ],
-            resident,
-            "threads=256,blocks_per_sm=1,tiles=1",
-        ),
-        _ => Plan::new(
-            &[
-                ("threads", &[128, 256, 512, 1024]),
-                ("blocks_per_sm", &[1, 2, 4, 8]),
-                ("chains", &[1, 2, 4, 8]),
-            ],
-            resident,
-            "threads=256,blocks_per_sm=1,chains=1",
-        ),
-    }
+pub static FP32: Method = Method::Rate(Rate {
+    plan: plan_chains,
+    sample: |device, config, seconds| sample(device, chains("fp32", config), config, seconds),
+    peak: Properties::fp32_peak,
+    demo: (48e12, Some(50e12), "threads=256,blocks_per_sm=4,chains=4"),
+});
+
+pub static FP64: Method = Method::Rate(Rate {
+    plan: plan_chains,
+    sample: |device, config, seconds| sample(device, chains("fp64", config), config, seconds),
+    peak: Properties::fp64_peak,
+    demo: (24e12, Some(25e12), "threads=256,blocks_per_sm=4,chains=4"),
+});
+
+pub static MMA: Method = Method::Rate(Rate {
+    plan: plan_mma,
+    sample: |device, config, seconds| sample(device, mma(config), config, seconds),
+    peak: Properties::tensor_peak,
+    demo: (300e12, Some(500e12), "threads=256,blocks_per_sm=2,tiles=8"),
+});
+
+pub static WGMMA: Method = Method::Rate(Rate {
+    plan: plan_wgmma,
+    sample: |device, config, seconds| sample(device, wgmma(config), config, seconds),
+    peak: Properties::tensor_peak,
+    demo: (450e12, Some(500e12), "threads=256,blocks_per_sm=1,passes=4"),
+});
+
+/// Allows the configurations whose blocks all fit on a multiprocessor at once.
+fn resident(device: &Device) -> impl Fn(&[i64]) -> bool {
+    |row| row[0] * row[1] <= device.properties.threads_per_multiprocessor.into()
+}
+
+fn plan_chains(device: &Device) -> Result<Plan, RunError> {
+    let parameters: [(&str, &[i64]); 3] = [
+        ("threads", &[128, 256, 512, 1024]),
+        ("blocks_per_sm", &[1, 2, 4, 8]),
+        ("chains", &[1, 2, 4, 8]),
+    ];
+    Plan::new(
+        &parameters,
+        resident(device),
+        "threads=256,blocks_per_sm=1,chains=1",
+    )
+}
+
+fn plan_mma(device: &Device) -> Result<Plan, RunError> {
+    let parameters: [(&str, &[i64]); 3] = [
+        ("threads", &[128, 256, 512]),
+        ("blocks_per_sm", &[1, 2, 4]),
+        ("tiles", &[1, 2, 4, 8]),
+    ];
+    Plan::new(
+        &parameters,
+        resident(device),
+        "threads=256,blocks_per_sm=1,tiles=1",
+    )
+}
+
+fn plan_wgmma(_: &Device) -> Result<Plan, RunError> {
+    let parameters: [(&str, &[i64]); 3] = [
+        ("threads", &[128, 256, 384]),
+        ("blocks_per_sm", &[1, 2, 3]),
+        ("passes", &[1, 2, 4]),
+    ];
+    // A thread takes over 128 registers, so a multiprocessor holds three warp groups.
+    let fits = |row: &[i64]| row[0] * row[1] <= 384;
+    Plan::new(&parameters, fits, "threads=128,blocks_per_sm=1,passes=1")
 }
 
 /// What one thread of a kernel does.
 struct Work {
+    module: Module,
     name: String,
     multiply_adds_a_round: u32,
     /// The values that it checks and counts.
@@ -58,79 +89,69 @@ struct Work {
     most_rounds: u32,
 }
 
-fn work(benchmark: Benchmark, config: Config<'_>) -> Work {
-    const MOST_PASSES: u32 = 8192;
-    let (name, multiply_adds_a_round, outputs, most_rounds) = match benchmark {
-        Benchmark::TensorWgmma => {
-            let passes = config.get("passes");
-            (
-                format!("wgmma_{passes}"),
-                passes * 64 * 256 * 64 / 128,
-                128,
-                MOST_PASSES / passes,
-            )
-        }
-        Benchmark::TensorMma => {
-            let tiles = config.get("tiles");
-            (
-                format!("mma_{tiles}"),
-                tiles * 16 * 8 * 32 / 32,
-                tiles * 4,
-                MOST_PASSES,
-            )
-        }
-        _ => (
-            format!("{benchmark}_{}", config.get("chains")),
-            256,
-            config.get("chains"),
-            1 << 15,
-        ),
-    };
+fn chains(precision: &str, config: Config<'_>) -> Work {
     Work {
-        name,
-        multiply_adds_a_round,
-        outputs,
-        most_rounds,
+        module: Module::Fma,
+        name: format!("{precision}_{}", config.get("chains")),
+        multiply_adds_a_round: 256,
+        outputs: config.get("chains"),
+        most_rounds: 1 << 15,
     }
 }
 
-/// Floating-point operations a second; a multiply-add is two.
-pub fn sample(
+fn mma(config: Config<'_>) -> Work {
+    let tiles = config.get("tiles");
+    Work {
+        module: Module::Mma,
+        name: format!("mma_{tiles}"),
+        multiply_adds_a_round: tiles * 16 * 8 * 32 / 32,
+        outputs: tiles * 4,
+        most_rounds: MOST_PASSES,
+    }
+}
+
+fn wgmma(config: Config<'_>) -> Work {
+    let passes = config.get("passes");
+    Work {
+        module: Module::Wgmma,
+        name: format!("wgmma_{passes}"),
+        multiply_adds_a_round: passes * 64 * 256 * 64 / 128,
+        outputs: 128,
+        most_rounds: MOST_PASSES / passes,
+    }
+}
+
+/// Gives floating-point operations a second, of which a multiply-add is two.
+fn sample(
     device: &mut Device,
-    known: &mut Rounds,
-    benchmark: Benchmark,
+    work: Work,
     config: Config<'_>,
     seconds: f64,
 ) -> Result<f64, RunError> {
-    let work = work(benchmark, config);
     let blocks = config.get("blocks_per_sm") * device.properties.multiprocessors;
-    let kernel = device.kernel(
-        benchmark.module(),
-        &work.name,
-        blocks,
-        config.get("threads"),
-    )?;
+    let kernel = device.kernel(work.module, &work.name, blocks, config.get("threads"))?;
     let threads = kernel.blocks * kernel.threads;
-    let rounds = known.entry(kernel).or_insert(1);
     loop {
-        let arguments = [(*rounds).into(), device.tally()];
+        let rounds = device.loop_counts.get(&kernel).copied().unwrap_or(1);
+        let arguments = [rounds.into(), device.tally()];
         let timing = device.time_for(seconds, |device| device.launch(kernel, &arguments))?;
         let outputs = (threads * work.outputs).wrapping_mul(timing.repetitions);
         let wrong = outputs.wrapping_sub(device.take_tally()?);
         if wrong != 0 {
-            let error = if benchmark.is_tensor() && wrong > outputs / 2 {
+            let error = if work.module != Module::Fma && wrong > outputs / 2 {
                 RunError::Garbled
             } else {
                 RunError::Wrong
             };
             return Err(error(format!("{wrong} of {outputs} results were wrong")));
         }
-        if timing.seconds >= LAUNCH_SECONDS || *rounds == work.most_rounds {
+        if timing.seconds >= LAUNCH_SECONDS || rounds == work.most_rounds {
             let multiply_adds =
-                f64::from(threads) * f64::from(*rounds) * f64::from(work.multiply_adds_a_round);
+                f64::from(threads) * f64::from(rounds) * f64::from(work.multiply_adds_a_round);
             return Ok(2.0 * multiply_adds / timing.seconds);
         }
-        *rounds = longer(*rounds, timing.seconds).min(work.most_rounds);
+        let rounds = longer(rounds, timing.seconds).min(work.most_rounds);
+        device.loop_counts.insert(kernel, rounds);
     }
 }
 

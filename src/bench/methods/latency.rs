@@ -2,55 +2,70 @@
 
 use std::time::Instant;
 
-use super::memory::Pattern;
-use crate::bench::Benchmark;
-use crate::bench::cuda::device::Device;
-use crate::bench::suite::Module;
-use crate::bench::worker::RunError;
+use super::Method;
+use super::pattern::Pattern;
+use crate::apps::GpuField;
+use crate::bench::cuda::{Device, Module, RunError};
 
-/// Seconds an operation.
-pub fn sample(device: &mut Device, benchmark: Benchmark, seconds: f64) -> Result<f64, RunError> {
-    let bytes = device.transfer_bytes() / 2;
-    match benchmark {
-        Benchmark::Launch => {
-            let kernel = device.kernel(Module::Memory, "count_launch", 1, 1)?;
-            let timing =
-                device.time_for(seconds, |device| device.launch(kernel, &[device.tally()]))?;
-            match device.take_tally()? {
-                ran if ran == timing.repetitions => Ok(timing.seconds),
-                ran => Err(RunError::Wrong(format!(
-                    "{} launches counted to {ran}",
-                    timing.repetitions
-                ))),
-            }
-        }
-        Benchmark::Memset => {
-            let buffer = device.arena.head(bytes);
-            Pattern::fresh().write(device, buffer)?;
-            let start = Instant::now();
-            let timing = device.time_for(seconds, |device| device.enqueue_zero(buffer))?;
-            device.account("cudaMemSet0", timing.repetitions, start);
-            Pattern::ZERO.check(device, buffer)?;
-            Ok(timing.seconds)
-        }
-        // The driver does these on the host, where device events see nothing.
-        Benchmark::Allocate | Benchmark::Free => {
-            let start = Instant::now();
-            let buffer = device.allocate(bytes)?;
-            let allocating = start.elapsed();
-            let checked = Pattern::fresh()
-                .write(device, buffer)?
-                .check(device, buffer);
-            device.synchronize()?;
-            let start = Instant::now();
-            device.free(buffer)?;
-            let taken = if benchmark == Benchmark::Free {
-                start.elapsed()
-            } else {
-                allocating
-            };
-            checked.map(|()| taken.as_secs_f64())
-        }
-        _ => Ok(device.context_start.as_secs_f64()),
+pub static CONTEXT_START: Method = Method::Latency {
+    sample: |device, _| Ok(device.context_start.as_secs_f64()),
+    demo_seconds: 0.3,
+};
+pub static LAUNCH: Method = Method::Latency {
+    sample: launch,
+    demo_seconds: 3e-6,
+};
+pub static ALLOCATE: Method = Method::Latency {
+    sample: |device, _| Ok(allocate_and_free(device)?.0),
+    demo_seconds: 1e-4,
+};
+pub static FREE: Method = Method::Latency {
+    sample: |device, _| Ok(allocate_and_free(device)?.1),
+    demo_seconds: 1e-4,
+};
+pub static MEMSET: Method = Method::Latency {
+    sample: memset,
+    demo_seconds: 2e-5,
+};
+
+fn launch(device: &mut Device, seconds: f64) -> Result<f64, RunError> {
+    let kernel = device.kernel(Module::Memory, "count_launch", 1, 1)?;
+    let timing = device.time_for(seconds, |device| device.launch(kernel, &[device.tally()]))?;
+    match device.take_tally()? {
+        ran if ran == timing.repetitions => Ok(timing.seconds),
+        ran => Err(RunError::Wrong(format!(
+            "{} launches counted to {ran}",
+            timing.repetitions
+        ))),
     }
+}
+
+fn memset(device: &mut Device, seconds: f64) -> Result<f64, RunError> {
+    let buffer = device.arena.head(device.transfer_bytes() / 2);
+    Pattern::fresh().write(device, buffer)?;
+    let start = Instant::now();
+    let timing = device.time_for(seconds, |device| device.enqueue_zero(buffer))?;
+    device.account(
+        GpuField::MemSet0Count,
+        GpuField::MemSet0Time,
+        timing.repetitions,
+        start,
+    );
+    Pattern::ZERO.check(device, buffer)?;
+    Ok(timing.seconds)
+}
+
+/// Gives the seconds of each. The driver does both on the host, where device events see nothing.
+fn allocate_and_free(device: &mut Device) -> Result<(f64, f64), RunError> {
+    let start = Instant::now();
+    let buffer = device.allocate(device.transfer_bytes() / 2)?;
+    let allocating = start.elapsed().as_secs_f64();
+    let checked = Pattern::fresh()
+        .write(device, buffer)?
+        .check(device, buffer);
+    device.synchronize()?;
+    let start = Instant::now();
+    device.free(buffer)?;
+    let freeing = start.elapsed().as_secs_f64();
+    checked.map(|()| (allocating, freeing))
 }

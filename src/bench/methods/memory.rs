@@ -1,116 +1,37 @@
 //! Memory bandwidth: copy, triad and read. `kernels/memory.cu` explains the data.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use super::pattern::{Pattern, VECTOR_BYTES};
+use super::{Config, Method, Plan, Rate};
+use crate::bench::cuda::{Device, Module, RunError};
 
-use crate::bench::Benchmark;
-use crate::bench::cuda::device::{Buffer, Device};
-use crate::bench::suite::Module;
-use crate::bench::worker::RunError;
-use crate::bench::worker::session::{Config, Plan};
-
-pub const VECTOR_BYTES: u64 = 16;
-pub const LARGEST_TILE_BYTES: u64 = 1024 * 8 * VECTOR_BYTES;
-
-/// Word `i` is `first + i * step`, wrapping.
-#[derive(Clone, Copy, Debug)]
-pub struct Pattern {
-    first: u32,
-    step: u32,
+const fn method(sample: fn(&mut Device, Config<'_>, f64) -> Result<f64, RunError>) -> Method {
+    Method::Rate(Rate {
+        plan,
+        sample,
+        peak: |properties, _| properties.memory_bytes_per_second,
+        demo: (
+            1.8e12,
+            Some(2e12),
+            "threads=512,blocks_per_sm=8,unroll=4,streaming=1",
+        ),
+    })
 }
 
-impl Pattern {
-    pub const ZERO: Self = Self { first: 0, step: 0 };
+pub static COPY: Method =
+    method(|device, config, seconds| sample(device, Access::Copy, config, seconds));
+pub static TRIAD: Method =
+    method(|device, config, seconds| sample(device, Access::Triad, config, seconds));
+pub static READ: Method =
+    method(|device, config, seconds| sample(device, Access::Read, config, seconds));
 
-    /// One that differs in every word from all before it, so that old data cannot pass a check.
-    pub fn fresh() -> Self {
-        static MADE: AtomicU32 = AtomicU32::new(1);
-        Self {
-            first: MADE
-                .fetch_add(1, Ordering::Relaxed)
-                .wrapping_mul(0x85eb_ca6b),
-            step: 0x9e37_79b1,
-        }
-    }
-
-    pub const fn new(first: u32, step: u32) -> Self {
-        Self { first, step }
-    }
-
-    /// The pattern with every bit the other way.
-    pub fn inverted(self) -> Self {
-        Self::new(!self.first, self.step.wrapping_neg())
-    }
-
-    /// The pattern as it goes on after `bytes`.
-    pub fn after(self, bytes: u64) -> Self {
-        let passed = self.step.wrapping_mul((bytes / 4) as u32);
-        Self::new(self.first.wrapping_add(passed), self.step)
-    }
-
-    fn plus(self, scale: u32, other: Self) -> Self {
-        Self {
-            first: self.first.wrapping_add(scale.wrapping_mul(other.first)),
-            step: self.step.wrapping_add(scale.wrapping_mul(other.step)),
-        }
-    }
-
-    fn sum(self, words: u64) -> u32 {
-        let steps = (words * (words - 1) / 2) as u32;
-        self.first
-            .wrapping_mul(words as u32)
-            .wrapping_add(self.step.wrapping_mul(steps))
-    }
-
-    pub fn write(self, device: &mut Device, buffer: Buffer) -> Result<Self, RunError> {
-        let fill = device.kernel(
-            Module::Memory,
-            "fill",
-            device.properties.multiprocessors * 8,
-            256,
-        )?;
-        device.launch(
-            fill,
-            &[
-                buffer.address,
-                buffer.bytes / 4,
-                self.first.into(),
-                self.step.into(),
-            ],
-        )?;
-        Ok(self)
-    }
-
-    pub fn check(self, device: &mut Device, buffer: Buffer) -> Result<(), RunError> {
-        match self.count_wrong(device, buffer)? {
-            0 => Ok(()),
-            wrong => Err(RunError::Wrong(format!(
-                "{wrong} of {} words were wrong",
-                buffer.bytes / 4
-            ))),
-        }
-    }
-
-    /// The number of words in `buffer` that differ from the pattern.
-    pub fn count_wrong(self, device: &mut Device, buffer: Buffer) -> Result<u32, RunError> {
-        let count = device.kernel(
-            Module::Memory,
-            "count_right",
-            device.properties.multiprocessors * 8,
-            256,
-        )?;
-        let arguments = [
-            buffer.address,
-            buffer.bytes / VECTOR_BYTES,
-            self.first.into(),
-            self.step.into(),
-            device.tally(),
-        ];
-        device.launch(count, &arguments)?;
-        Ok(((buffer.bytes / 4) as u32).wrapping_sub(device.take_tally()?))
-    }
+#[derive(Clone, Copy)]
+enum Access {
+    Copy,
+    Triad,
+    Read,
 }
 
-pub fn plan(device: &Device) -> Result<Plan, RunError> {
+fn plan(device: &Device) -> Result<Plan, RunError> {
     if device.arena.bytes < 4 * device.properties.l2_bytes {
         return Err(RunError::Unsupported(
             "the memory that a run may take is not well beyond the L2 cache".into(),
@@ -131,16 +52,16 @@ pub fn plan(device: &Device) -> Result<Plan, RunError> {
 }
 
 /// Bytes read plus bytes written a second.
-pub fn sample(
+fn sample(
     device: &mut Device,
-    benchmark: Benchmark,
+    access: Access,
     config: Config<'_>,
     seconds: f64,
 ) -> Result<f64, RunError> {
-    let (name, buffers) = match benchmark {
-        Benchmark::MemoryCopy => ("copy", 2),
-        Benchmark::MemoryTriad => ("triad", 3),
-        _ => ("read", 1),
+    let (name, buffers) = match access {
+        Access::Copy => ("copy", 2),
+        Access::Triad => ("triad", 3),
+        Access::Read => ("read", 1),
     };
     let arena = device.arena;
     let [a, b, c] = [0, 1, 2].map(|index| arena.part(index % buffers, buffers));
@@ -163,13 +84,13 @@ pub fn sample(
     let time = |device: &mut Device, arguments: &[u64]| {
         device.time_for(seconds, |device| device.launch(kernel, arguments))
     };
-    let timing = match benchmark {
-        Benchmark::MemoryCopy => {
+    let timing = match access {
+        Access::Copy => {
             let timing = time(device, &[a.address, b.address, vectors])?;
             source.check(device, a)?;
             timing
         }
-        Benchmark::MemoryTriad => {
+        Access::Triad => {
             const SCALE: u32 = 6;
             let scaled = Pattern::fresh().write(device, c)?;
             let timing = time(
@@ -179,7 +100,7 @@ pub fn sample(
             source.plus(SCALE, scaled).check(device, a)?;
             timing
         }
-        _ => {
+        Access::Read => {
             let timing = time(device, &[b.address, vectors, device.tally()])?;
             if device.take_tally()? != source.sum(b.bytes / 4).wrapping_mul(timing.repetitions) {
                 return Err(RunError::Wrong(

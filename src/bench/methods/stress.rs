@@ -5,10 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use super::compute::{LAUNCH_SECONDS, longer};
-use crate::bench::Benchmark;
-use crate::bench::cuda::device::{Buffer, Device, Kernel};
-use crate::bench::suite::Module;
-use crate::bench::worker::RunError;
+use crate::bench::cuda::{Buffer, Device, Kernel, Module, RunError};
 
 /// The sizes of `Problem` in `kernels/deep.h`.
 const PRODUCT_ELEMENTS: u32 = 64 * 256;
@@ -31,14 +28,13 @@ pub struct Stress {
 }
 
 impl Stress {
-    /// The kernel of `module` for `benchmark`. `problem` has room for its matrices.
+    /// Takes the kernel of `module` for the number format `name`. `problem` has room for its matrices.
     pub fn new(
         device: &mut Device,
-        benchmark: Benchmark,
+        name: &str,
         module: Module,
         problem: Buffer,
     ) -> Result<Self, RunError> {
-        let name = benchmark.name().trim_start_matches("deep_");
         // The order is that of `Format` in `kernels/common.h`; the numbers are each line's length.
         let formats = [
             ("tf32", 32),

@@ -1,8 +1,7 @@
 //! The deep check's memory test: nearly all free memory holds one pattern after another.
 
-use super::memory::{Pattern, VECTOR_BYTES};
-use crate::bench::cuda::device::{Buffer, Device};
-use crate::bench::worker::RunError;
+use super::pattern::{Pattern, VECTOR_BYTES};
+use crate::bench::cuda::{Buffer, Device, RunError};
 
 /// The kernels count words in 32 bits, so the memory is taken in pieces.
 const LARGEST_PIECE_BYTES: u64 = 1 << 30;

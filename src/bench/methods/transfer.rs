@@ -2,13 +2,44 @@
 
 use std::time::Instant;
 
-use super::memory::Pattern;
-use crate::bench::Benchmark;
-use crate::bench::cuda::device::{Buffer, Device};
-use crate::bench::worker::RunError;
-use crate::bench::worker::session::{Config, Plan};
+use super::pattern::Pattern;
+use super::{Config, Method, Plan, Rate};
+use crate::apps::GpuField::*;
+use crate::bench::cuda::{Buffer, Device, RunError};
 
-pub fn plan() -> Result<Plan, RunError> {
+const fn method(
+    sample: fn(&mut Device, Config<'_>, f64) -> Result<f64, RunError>,
+    demo: f64,
+) -> Method {
+    Method::Rate(Rate {
+        plan,
+        sample,
+        peak: |_, _| None,
+        demo: (demo, None, "pieces=1,streams=1"),
+    })
+}
+
+pub static TO_DEVICE: Method = method(
+    |device, config, seconds| sample(device, Way::ToDevice, config, seconds),
+    50e9,
+);
+pub static TO_HOST: Method = method(
+    |device, config, seconds| sample(device, Way::ToHost, config, seconds),
+    50e9,
+);
+pub static TO_PEER: Method = method(
+    |device, config, seconds| sample(device, Way::ToPeer, config, seconds),
+    300e9,
+);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    ToDevice,
+    ToHost,
+    ToPeer,
+}
+
+fn plan(_: &Device) -> Result<Plan, RunError> {
     Plan::new(
         &[("pieces", &[1, 4, 16]), ("streams", &[1, 2, 4])],
         |row| row[0] >= row[1],
@@ -23,40 +54,40 @@ pub struct Split {
     pub streams: u32,
 }
 
-pub fn sample(
+fn sample(
     device: &mut Device,
-    benchmark: Benchmark,
+    way: Way,
     config: Config<'_>,
     seconds: f64,
 ) -> Result<f64, RunError> {
-    let far = match benchmark {
-        Benchmark::PeerCopy => device.peer.ok_or_else(|| {
+    let far = match way {
+        Way::ToPeer => device.peer.ok_or_else(|| {
             RunError::Unsupported("there is no idle GPU that this one can reach directly".into())
         })?,
-        _ => device.pinned()?,
+        Way::ToDevice | Way::ToHost => device.pinned()?,
     };
     let split = Split {
         pieces: config.get("pieces"),
         streams: config.get("streams"),
     };
-    round_trip(device, benchmark, far, split, seconds)
+    round_trip(device, way, far, split, seconds)
 }
 
 /// Bytes a second, one way. The data goes to `far` and comes back to be checked; one leg is timed.
 pub fn round_trip(
     device: &mut Device,
-    benchmark: Benchmark,
+    way: Way,
     far: Buffer,
     Split { pieces, streams }: Split,
     seconds: f64,
 ) -> Result<f64, RunError> {
     let [origin, back] = [0, 1].map(|index| device.arena.part(index, 2).head(far.bytes));
     let pattern = Pattern::fresh().write(device, origin)?;
-    let inward = benchmark == Benchmark::HostToDevice;
+    let inward = way == Way::ToDevice;
     let mut rate = 0.0;
-    for (to, from, field, timed) in [
-        (far, origin, "cudaFromDev", !inward),
-        (back, far, "cudaToDev", inward),
+    for (to, from, (count, time), timed) in [
+        (far, origin, (FromDevCount, FromDevTime), !inward),
+        (back, far, (ToDevCount, ToDevTime), inward),
     ] {
         let copy = |device: &mut Device| {
             (0..pieces).try_for_each(|piece| {
@@ -75,8 +106,8 @@ pub fn round_trip(
             device.synchronize()?;
             1
         };
-        if benchmark != Benchmark::PeerCopy {
-            device.account(field, repetitions * pieces, start);
+        if way != Way::ToPeer {
+            device.account(count, time, repetitions * pieces, start);
         }
     }
     pattern.check(device, back)?;

@@ -10,6 +10,7 @@ use active_run::{ActiveRun, RunObserver};
 
 use super::protocol::{Message, Skip, Stop, Task, Work};
 use super::{Baselines, Benchmark, verdict};
+use crate::apps::{GpuField, Values};
 use crate::model::{BenchResult, Gpu, Uuid, Verdict};
 use crate::reservations::Claims;
 use crate::tune::TuningStrategy;
@@ -48,8 +49,8 @@ pub struct RunOutcome {
     /// After a stop, only those with wrong output: nothing excuses that.
     pub results: Vec<BenchResult>,
     pub unsupported: BTreeMap<Benchmark, String>,
-    /// The runs' own use of the GPU, under the field names of `GpuStatistics`.
-    pub statistics: BTreeMap<String, u64>,
+    /// The runs' own use of the GPU.
+    pub statistics: Values<GpuField>,
     /// Why it ended early.
     pub stop: Option<Stop>,
 }
@@ -95,11 +96,7 @@ impl RunObserver for Listener<'_> {
             Message::Unsupported { benchmark, reason } => {
                 self.outcome.unsupported.insert(benchmark, reason);
             }
-            Message::Finished { statistics } => {
-                for (field, amount) in statistics {
-                    *self.outcome.statistics.entry(field).or_default() += amount;
-                }
-            }
+            Message::Finished { statistics } => self.outcome.statistics.add_all(&statistics),
             _ => {}
         }
     }

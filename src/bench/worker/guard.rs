@@ -9,7 +9,7 @@ use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::RunError;
+use crate::bench::cuda::{self, RunError};
 use crate::bench::protocol::{Message, Request, Skip, Stop};
 use crate::bench::{IDLE_MEMORY_BYTES, median};
 use crate::child::{self, Parent};
@@ -93,9 +93,15 @@ impl Guard {
         &self.shared.gpus[self.position].device
     }
 
+    /// Makes a CUDA context on the GPU.
+    pub fn open_device(&self) -> Result<cuda::Device, RunError> {
+        self.move_near();
+        cuda::Device::open(self.uuid(), || self.used_bytes())
+    }
+
     /// Moves this thread to the GPU's own NUMA node, where host copies are as fast from one run to
     /// the next. A cpuset may forbid it.
-    pub fn move_near(&self) {
+    fn move_near(&self) {
         let gpu = self.gpu().nvml().device_by_uuid(self.uuid().as_str());
         let _ = gpu.and_then(|mut gpu| gpu.set_cpu_affinity());
     }
@@ -142,7 +148,7 @@ impl Guard {
     }
 
     /// 0 where the GPU has no memory of its own.
-    pub fn used_bytes(&self) -> u64 {
+    fn used_bytes(&self) -> u64 {
         self.gpu().memory_info().map_or(0, |memory| memory.used)
     }
 

@@ -2,11 +2,11 @@
 //! run one at a time, so that none takes bandwidth from another.
 
 use super::guard::Guard;
-use super::{RunError, round};
+use super::round::round;
 use crate::bench::Benchmark::*;
-use crate::bench::cuda::device::Device;
+use crate::bench::cuda::RunError;
 use crate::bench::deep::LEAST_ROUNDS;
-use crate::bench::methods::transfer::{Split, round_trip};
+use crate::bench::methods::transfer::{Split, Way, round_trip};
 use crate::bench::protocol::Message;
 use crate::child::Parent;
 use crate::model::{Clock, Conditions, SystemClock};
@@ -22,12 +22,12 @@ pub fn run(guards: &[Guard], parent: &Parent) -> Result<(), RunError> {
     let mut devices = Vec::new();
     for guard in guards {
         parent.send(&Message::Started(DeepHostCopy));
-        let mut device = Device::open(guard)?;
+        let mut device = guard.open_device()?;
         let host = device.pinned()?;
         let conditions = guard.conditions(&[]);
         for _ in 0..LEAST_ROUNDS {
             let started = SystemClock.now().wall;
-            let mut ways = [HostToDevice, DeviceToHost].into_iter();
+            let mut ways = [Way::ToDevice, Way::ToHost].into_iter();
             let slower = ways.try_fold(f64::INFINITY, |least, way| {
                 Ok(round_trip(&mut device, way, host, WHOLE, HOST_SECONDS)?.min(least))
             });
@@ -57,7 +57,7 @@ pub fn run(guards: &[Guard], parent: &Parent) -> Result<(), RunError> {
             let copies = device.linked_to(far, |device| {
                 for _ in 0..LEAST_ROUNDS {
                     let started = SystemClock.now().wall;
-                    let rate = round_trip(device, PeerCopy, buffer, WHOLE, PEER_SECONDS);
+                    let rate = round_trip(device, Way::ToPeer, buffer, WHOLE, PEER_SECONDS);
                     let properties = &device.properties;
                     parent.send(&round(
                         guard,

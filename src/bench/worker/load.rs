@@ -4,14 +4,13 @@
 use std::time::{Duration, Instant};
 
 use super::guard::Guard;
-use super::{RunError, round};
+use super::round::round;
 use crate::bench::Benchmark::{self, *};
-use crate::bench::cuda::device::Device;
+use crate::bench::cuda::{Device, Module, RunError};
 use crate::bench::deep::LEAST_ROUNDS;
 use crate::bench::methods::stress::{PROBLEM_BYTES, Stress};
 use crate::bench::methods::sweep::Sweep;
 use crate::bench::protocol::Message;
-use crate::bench::suite::Module;
 use crate::child::Parent;
 use crate::model::{Clock, SystemClock};
 
@@ -41,7 +40,7 @@ type Part = (Benchmark, Vec<(Stress, u32)>);
 
 pub fn run(guard: &Guard, duration: Duration, parent: &Parent) -> Result<(), RunError> {
     let start = Instant::now();
-    let mut device = Device::open(guard)?;
+    let mut device = guard.open_device()?;
     if let Some(reason) = device.properties.refusal(Module::Deep) {
         return Err(RunError::Other(reason.into()));
     }
@@ -98,13 +97,14 @@ fn prepare(device: &mut Device, parent: &Parent) -> Result<Vec<Part>, RunError> 
             parent.send(&Message::Unsupported { benchmark, reason });
             continue;
         }
+        let format = benchmark.name().trim_start_matches("deep_");
         for &(_, module, weight) in rows {
             let weight = match module {
                 Module::DeepWgmma if !has_wgmma => continue,
                 Module::DeepMma if !has_wgmma => ONLY_TENSOR_WEIGHT,
                 _ => weight,
             };
-            kernels.push((Stress::new(device, benchmark, module, problem)?, weight));
+            kernels.push((Stress::new(device, format, module, problem)?, weight));
         }
         parts.push((benchmark, kernels));
     }

@@ -1,18 +1,17 @@
 //! One benchmark from start to end: warm up, search unless the best configuration is known, measure.
 
-use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Duration;
 
-use super::RunError;
 use super::guard::Guard;
-use crate::bench::cuda::device::Device;
-use crate::bench::methods::{compute, latency, memory, transfer};
+use crate::apps::{GpuField, Values};
+use crate::bench::cuda::{Device, RunError};
+use crate::bench::methods::{Config, Method, Plan, Rate};
 use crate::bench::protocol::{Measurement, Message, Task};
-use crate::bench::{Benchmark, median, verdict};
+use crate::bench::{median, verdict};
 use crate::child::Parent;
 use crate::model::{Clock, SystemClock};
-use crate::tune::{Budget, Search, Space, TuningStrategy};
+use crate::tune::{Budget, Search, TuningStrategy};
 
 /// Device time to wake the link before the first transfer, and the clocks before the first kernel.
 const WARM_UP_SECONDS: f64 = 0.1;
@@ -28,55 +27,8 @@ const SAMPLES: usize = 5;
 const SEARCH_EVALUATIONS: usize = 40;
 const SEARCH_TIME: Duration = Duration::from_secs(30);
 
-/// A benchmark's configurations, and the one that somebody would write without measuring.
-pub struct Plan {
-    space: Space,
-    untuned: usize,
-}
-
-impl Plan {
-    pub fn new(
-        parameters: &[(&str, &[i64])],
-        allowed: impl Fn(&[i64]) -> bool,
-        untuned: &str,
-    ) -> Result<Self, RunError> {
-        let space = Space::product(parameters, allowed)
-            .map_err(|error| RunError::Unsupported(error.to_string()))?;
-        let untuned = space
-            .find(untuned)
-            .ok_or_else(|| RunError::Unsupported(format!("the card cannot run {untuned}")))?;
-        Ok(Self { space, untuned })
-    }
-
-    fn config(&self, row: usize) -> Config<'_> {
-        Config {
-            space: &self.space,
-            row,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Config<'a> {
-    space: &'a Space,
-    row: usize,
-}
-
-impl Config<'_> {
-    pub fn get(self, parameter: &str) -> u32 {
-        self.space
-            .number(self.row, parameter)
-            .expect("a benchmark asks only for its own parameters") as u32
-    }
-
-    fn describe(self) -> String {
-        self.space.describe(self.row)
-    }
-}
-
 pub struct Session<'a> {
     device: Device,
-    rounds: compute::Rounds,
     /// Whether the last rate was a transfer's.
     warm: Option<bool>,
     guard: &'a Guard,
@@ -93,7 +45,6 @@ impl<'a> Session<'a> {
     ) -> Self {
         Self {
             device,
-            rounds: compute::Rounds::new(),
             warm: None,
             guard,
             parent,
@@ -101,7 +52,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn into_statistics(self) -> BTreeMap<String, u64> {
+    pub fn into_statistics(self) -> Values<GpuField> {
         self.device.statistics
     }
 
@@ -111,12 +62,17 @@ impl<'a> Session<'a> {
             return Err(RunError::Unsupported(reason.into()));
         }
         let mut measurement = Measurement::new(benchmark, SystemClock.now().wall, Ok(0.0));
-        let value = if benchmark.is_latency() {
-            self.median_of(&mut measurement, |lab| {
-                latency::sample(&mut lab.device, benchmark, SAMPLE_SECONDS)
-            })
-        } else {
-            self.rate(task, &mut measurement)
+        let (value, peak) = match benchmark.method() {
+            Some(Method::Latency { sample, .. }) => {
+                let sample = |own: &mut Self| sample(&mut own.device, SAMPLE_SECONDS);
+                (self.median_of(&mut measurement, sample), None)
+            }
+            Some(Method::Rate(rate)) => {
+                let value = self.rate(rate, task, &mut measurement);
+                let clock = measurement.conditions.sm_clock_hertz;
+                (value, (rate.peak)(&self.device.properties, clock))
+            }
+            None => return Err(RunError::Unsupported("only the deep check runs it".into())),
         };
         measurement.value = match value {
             Ok(value) => Ok(value),
@@ -126,59 +82,53 @@ impl<'a> Session<'a> {
             Err(RunError::Wrong(how) | RunError::Garbled(how)) => Err(how),
             Err(error) => return Err(error),
         };
-        measurement.peak = self
-            .device
-            .properties
-            .peak(benchmark, measurement.conditions.sm_clock_hertz);
+        measurement.peak = peak;
         measurement.finished = SystemClock.now().wall;
         Ok(measurement)
     }
 
-    fn rate(&mut self, task: &Task, measurement: &mut Measurement) -> Result<f64, RunError> {
+    fn rate(
+        &mut self,
+        rate: &Rate,
+        task: &Task,
+        measurement: &mut Measurement,
+    ) -> Result<f64, RunError> {
         let benchmark = task.benchmark;
-        let plan = match benchmark {
-            _ if benchmark.is_transfer() => transfer::plan()?,
-            _ if benchmark.is_memory() => memory::plan(&self.device)?,
-            _ => compute::plan(benchmark, &self.device.properties)?,
-        };
+        let plan = (rate.plan)(&self.device)?;
         let known = task
             .config
             .as_deref()
             .and_then(|config| plan.space.find(config));
         let cold = self.warm.replace(benchmark.is_transfer()) != Some(benchmark.is_transfer());
         let warm_up = if cold { WARM_UP_SECONDS } else { TRIAL_SECONDS };
-        self.sample(
-            benchmark,
-            plan.config(known.unwrap_or(plan.untuned)),
-            warm_up,
-        )?;
+        self.sample(rate, plan.config(known.unwrap_or(plan.untuned)), warm_up)?;
         let best = match known {
             Some(row) => plan.config(row),
-            None => plan.config(self.search(benchmark, &plan)?),
+            None => plan.config(self.search(rate, &plan)?),
         };
         measurement.config = best.describe();
         if known.is_none() && !benchmark.is_transfer() {
             sleep(REST_AFTER_SEARCH);
         }
         // The search's own figure for the winner would be a lucky draw, so it is measured afresh.
-        let value = self.median_of(measurement, |lab| {
+        let value = self.median_of(measurement, |own| {
             if benchmark.is_tensor() {
                 sleep(REST_BEFORE_TENSOR);
             }
-            lab.sample(benchmark, best, SAMPLE_SECONDS)
+            own.sample(rate, best, SAMPLE_SECONDS)
         })?;
         if known.is_none() {
             let untuned = if best.row == plan.untuned {
                 value
             } else {
-                self.sample(benchmark, plan.config(plan.untuned), SAMPLE_SECONDS)?
+                self.sample(rate, plan.config(plan.untuned), SAMPLE_SECONDS)?
             };
             measurement.tuning_gain = Some(value / untuned);
         }
         Ok(value)
     }
 
-    fn search(&mut self, benchmark: Benchmark, plan: &Plan) -> Result<usize, RunError> {
+    fn search(&mut self, rate: &Rate, plan: &Plan) -> Result<usize, RunError> {
         let evaluations = match self.strategy {
             // These say themselves how long they are.
             TuningStrategy::Exhaustive
@@ -206,7 +156,7 @@ impl<'a> Session<'a> {
             }
             let config = plan.config(row);
             let value = self
-                .sample(benchmark, config, TRIAL_SECONDS)
+                .sample(rate, config, TRIAL_SECONDS)
                 .map_err(|error| failure = Some(error))
                 .ok()?;
             self.parent.send(&Message::Tried(config.describe()));
@@ -215,18 +165,8 @@ impl<'a> Session<'a> {
         failure.map_or(Ok(outcome.best.map_or(plan.untuned, |best| best.row)), Err)
     }
 
-    fn sample(
-        &mut self,
-        benchmark: Benchmark,
-        config: Config<'_>,
-        seconds: f64,
-    ) -> Result<f64, RunError> {
-        let device = &mut self.device;
-        match benchmark {
-            _ if benchmark.is_transfer() => transfer::sample(device, benchmark, config, seconds),
-            _ if benchmark.is_memory() => memory::sample(device, benchmark, config, seconds),
-            _ => compute::sample(device, &mut self.rounds, benchmark, config, seconds),
-        }
+    fn sample(&mut self, rate: &Rate, config: Config<'_>, seconds: f64) -> Result<f64, RunError> {
+        (rate.sample)(&mut self.device, config, seconds)
     }
 
     /// The median of several samples. The GPU's conditions during them go into `measurement`.
