@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use common::process::{Server, client};
 use gpuvitals::apps::{Amount, Field, Group, Instruction, Push, Values};
-use gpuvitals::client::{GpuField, GpuStatistics};
 use gpuvitals::model::catalogue::apps as metrics;
 use gpuvitals::model::{Kind, Metric};
+use gpuvitals_client::{GpuField, GpuStatistics};
 use rustix::time::{ClockId, clock_gettime};
 
 /// Each has a connection of its own.

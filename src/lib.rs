@@ -7,7 +7,6 @@ pub mod apps;
 pub mod bench;
 pub mod child;
 pub mod cli;
-pub mod client;
 pub mod daemon;
 pub mod exposition;
 pub mod health;

@@ -3,13 +3,18 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use super::fields::{CopyField, DistributedField, GpuField};
-use super::push::{Instruction, Push};
 use super::run::{Rank, Run};
-use super::values::{Values, raise};
-use super::{OTHER_INSTRUCTIONS, limits, summary};
+use super::{
+    CopyField, DistributedField, Field, GpuField, Instruction, OTHER_INSTRUCTIONS, Push, Values,
+    limits, raise, summary,
+};
 use crate::model::catalogue::apps as metrics;
-use crate::model::{Kind, Moment, Sample};
+use crate::model::{Metric, Moment, Sample, catalogue};
+
+/// Gives the catalogue's row for a field of a push.
+pub fn metric_of(field: &Field) -> &'static Metric {
+    catalogue::find(field.metric).expect("a test holds the fields to the catalogue")
+}
 
 #[derive(Debug, Default)]
 pub(super) struct App {
@@ -85,10 +90,10 @@ impl App {
         let distributed = self.totals.distributed.in_base_units();
         let fields = (self.totals.gpu_statistics.in_base_units())
             .chain(self.totals.copies.in_base_units())
-            .chain(distributed.filter(|(field, _)| field.metric.kind == Kind::Counter))
+            .chain(distributed.filter(|(field, _)| field.is_counter))
             .chain(allocators.in_base_units());
         for (field, value) in fields {
-            add(field.metric, field.label.map(Cow::Borrowed), value);
+            add(metric_of(field), field.label.map(Cow::Borrowed), value);
         }
 
         let distributed_runs = self.runs.values().filter(|run| run.is_distributed());

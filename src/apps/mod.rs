@@ -2,61 +2,19 @@
 //! the last state of each run come out.
 
 mod app;
-mod fields;
-mod push;
 mod registry;
 mod run;
-mod summary;
 #[cfg(test)]
 mod tests;
-mod token;
-mod values;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use fields::{AllocatorField, CopyField, DistributedField, Field, GpuField, Group};
-pub use push::{Instruction, Push, as_name};
+pub use app::metric_of;
+pub use gpuvitals_client::push::*;
 use registry::Registry;
-pub use summary::Summary;
-pub use token::read_token;
-pub use values::{Amount, Values};
+pub use run::stored_rank;
 
 use crate::model::{AppRun, Clock, Frame, Record};
-
-/// The name under which instructions count once there is no room for their own.
-pub const OTHER_INSTRUCTIONS: &str = "(other)";
-
-pub mod limits {
-    use std::time::Duration;
-
-    pub const BODY_BYTES: usize = 128 << 10;
-    /// Of the name of an application, a run, a GPU or an instruction.
-    pub const NAME_BYTES: usize = 128;
-    pub const TOKEN_FILE_BYTES: u64 = 4096;
-    pub const APPS: usize = 64;
-    /// Ranks that have not ended, of all runs together.
-    pub const RANKS: usize = 1024;
-    /// Names in one rank's run, and names with series of their own in one application.
-    pub const INSTRUCTIONS: usize = 256;
-    /// Names in all ranks together. With it, the state of all ranks fits into one commit.
-    pub const INSTRUCTIONS_IN_ALL: usize = 16_384;
-    /// After this long without a push, a rank has ended.
-    pub const SILENCE: Duration = Duration::from_mins(5);
-    /// After this long without a push, a run leaves memory, and its gauges go.
-    pub const RUN_MEMORY: Duration = Duration::from_mins(15);
-    /// After this long without a push, an application's counters go.
-    pub const APP_MEMORY: Duration = Duration::from_hours(24);
-}
-
-/// Why a push changed nothing. The text starts with the field at fault, if there is one.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("{0}")]
-    Invalid(String),
-    /// The push is fine, but there is no room for it now.
-    #[error("{0}")]
-    Full(String),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {

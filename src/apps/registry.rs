@@ -5,9 +5,8 @@ use std::mem::take;
 use std::time::Duration;
 
 use super::app::{App, Totals};
-use super::push::Push;
 use super::run::{Rank, Run};
-use super::{Outcome, Refusal, limits};
+use super::{Outcome, Push, Refusal, limits};
 use crate::model::{AppRun, Frame, Kind, Moment, Record, Sample, Source, Storage, Timestamp};
 
 #[derive(Debug, Default)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::push::Push;
+use super::Push;
 use crate::model::{AppRun, Moment, Timestamp};
 
 #[derive(Debug)]
@@ -23,8 +23,7 @@ impl Rank {
 
     /// The rank as the history stores it.
     pub fn record(&self) -> Option<AppRun> {
-        self.last
-            .record(self.first_seen, self.heard.wall, self.ended)
+        stored_rank(&self.last, self.first_seen, self.heard.wall, self.ended)
     }
 }
 
@@ -44,4 +43,24 @@ impl Run {
     pub fn is_distributed(&self) -> bool {
         self.pushes().any(|push| !push.distributed.is_empty())
     }
+}
+
+/// Makes the history's form of a rank whose last push this is.
+pub fn stored_rank(
+    push: &Push,
+    first_seen: Timestamp,
+    last_seen: Timestamp,
+    ended: bool,
+) -> Option<AppRun> {
+    Some(AppRun {
+        app: push.app.clone(),
+        run: push.run.clone(),
+        rank: push.rank,
+        sequence: push.sequence,
+        gpu: push.gpu.clone(),
+        first_seen,
+        last_seen,
+        ended,
+        statistics: serde_json::to_string(push).ok()?,
+    })
 }

@@ -110,7 +110,12 @@ fn each_field_has_a_series_of_its_own_in_its_unit() {
         } else {
             3e9
         };
-        assert_eq!(bench.values(field.metric)[0], expected, "{}", field.name);
+        assert_eq!(
+            bench.values(metric_of(field))[0],
+            expected,
+            "{}",
+            field.name
+        );
     }
 }
 
@@ -385,5 +390,31 @@ proptest! {
         if let Ok(push) = Push::from_json(&json) {
             prop_assert_eq!(Push::from_json(&serde_json::to_vec(&push).unwrap()), Ok(push));
         }
+    }
+}
+
+#[test]
+fn every_field_has_the_type_and_unit_of_its_row_in_the_catalogue() {
+    use crate::model::{Kind, Unit};
+    let groups = [
+        GpuField::FIELDS,
+        CopyField::FIELDS,
+        DistributedField::FIELDS,
+        AllocatorField::FIELDS,
+    ];
+    for field in groups.into_iter().flatten() {
+        let metric = metric_of(field);
+        let quantity = match metric.unit {
+            Unit::Seconds => Quantity::Time,
+            Unit::Ratio => Quantity::Ratio,
+            _ => Quantity::Whole,
+        };
+        let expected = (quantity, metric.kind == Kind::Counter);
+        assert_eq!(
+            (field.quantity, field.is_counter),
+            expected,
+            "{}",
+            field.name
+        );
     }
 }

@@ -14,8 +14,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use counters::{CUPTI_VARIABLE, FOLDER_VARIABLE};
-
-use crate::client::Options;
+use gpuvitals_client::Options;
 
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 /// The driver loads the library that this names, and calls it before its first context.

@@ -13,6 +13,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, thread};
 
+use gpuvitals_client::{Link, Options};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
@@ -21,7 +22,6 @@ use super::counters::{Counters, RANK_FILE, socket_in};
 use super::rank::Rank;
 use crate::apps::{Push, limits};
 use crate::child;
-use crate::client::{Link, Options};
 
 /// Where the kernel cannot report the program's end, the relay looks for it this often.
 const POLL_EVERY: Duration = Duration::from_millis(200);

@@ -1,32 +1,7 @@
 //! Who a GPU is, and who is on it.
 
-use std::fmt;
-use std::sync::Arc;
-
+pub use gpuvitals_client::Uuid;
 use serde::{Deserialize, Serialize};
-
-/// A GPU's identity, such as `GPU-5c89852c-…`. Index, minor number and CUDA ordinal all differ
-/// and change; this does not.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Uuid(Arc<str>);
-
-impl Uuid {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<&str> for Uuid {
-    fn from(text: &str) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Display for Uuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {

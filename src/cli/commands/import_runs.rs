@@ -42,7 +42,8 @@ impl Runs {
                 is_final: true,
                 ..block
             };
-            self.records.extend(push.record(time, time, true));
+            self.records
+                .extend(crate::apps::stored_rank(&push, time, time, true));
             self.pushes.push(push);
         }
         Ok(())

@@ -199,7 +199,7 @@ impl Run {
                 (
                     group,
                     field.name,
-                    Cell::Number(value, field.metric.unit),
+                    Cell::Number(value, crate::apps::metric_of(field).unit),
                     Cell::Empty,
                 )
             }

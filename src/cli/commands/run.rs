@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
+use gpuvitals_client::Options;
 use rustix::process::Pid;
 
 use crate::apps::as_name;
-use crate::client::Options;
 use crate::intercept::{self, relay};
 
 #[derive(clap::Args, Debug)]

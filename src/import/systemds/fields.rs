@@ -2,8 +2,7 @@
 
 use super::{count, milliseconds};
 use crate::apps::GpuField::{self, *};
-use crate::apps::Group;
-use crate::model::Unit;
+use crate::apps::{Group, Quantity};
 
 /// Each line's label without its spaces, and its fields in the order of its values.
 #[rustfmt::skip]
@@ -44,8 +43,8 @@ pub fn of_line(line: &str) -> Result<Option<Vec<(GpuField, f64)>>, String> {
             Some(_) => Err(cut(None)),
         };
     };
-    let values = match GpuField::FIELDS[fields[0] as usize].metric.unit {
-        Unit::Seconds => numbers(text, "sec", |time| Some(milliseconds(time)? * 1e6)),
+    let values = match GpuField::FIELDS[fields[0] as usize].quantity {
+        Quantity::Time => numbers(text, "sec", |time| Some(milliseconds(time)? * 1e6)),
         _ => numbers(text, ".", count),
     };
     match values {

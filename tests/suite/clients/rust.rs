@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpuvitals::apps::{Group, limits};
-use gpuvitals::client::GpuField::*;
-use gpuvitals::client::{DistributedStats, GpuField, GpuStatistics, Options, Reporter};
+use gpuvitals_client::GpuField::*;
+use gpuvitals_client::{DistributedStats, GpuField, GpuStatistics, Options, Reporter};
 
 use super::*;
 
 #[allow(dead_code)]
-#[path = "../../../examples/training.rs"]
+#[path = "../../../clients/rust/examples/training.rs"]
 mod example;
 
 const TRANSFERS: &str = "gpu_app_transfers_total";

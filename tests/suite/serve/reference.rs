@@ -64,14 +64,14 @@ fn the_push_reference_is_the_table_of_fields() {
     for (group, fields) in groups {
         writeln!(text, "\n### `{group}`\n\n| Field | Series |\n|---|---|").unwrap();
         for field in fields {
-            let label = |value| format!("{{{}=\"{value}\"}}", field.metric.labels[1]);
+            let label = |value| {
+                format!(
+                    "{{{}=\"{value}\"}}",
+                    gpuvitals::apps::metric_of(field).labels[1]
+                )
+            };
             let label = field.label.map(label).unwrap_or_default();
-            writeln!(
-                text,
-                "| `{}` | `{}{label}` |",
-                field.name, field.metric.name
-            )
-            .unwrap();
+            writeln!(text, "| `{}` | `{}{label}` |", field.name, field.metric).unwrap();
         }
     }
     assert_page_ends_with("applications.md", &text);

@@ -1,8 +1,9 @@
-//! For Rust applications: counters to bump, and a thread that pushes them to the daemon.
+//! This crate has counters for a Rust application to bump, and a thread that pushes them to the
+//! gpuvitals daemon.
 //!
 //! ```
 //! use std::sync::Arc;
-//! use gpuvitals::client::{GpuField, GpuStatistics};
+//! use gpuvitals_client::{GpuField, GpuStatistics};
 //!
 //! let gpu = Arc::new(GpuStatistics::default());
 //! gpu.add(GpuField::AllocReuseCount, 1);
@@ -16,12 +17,16 @@
 mod counter;
 mod distributed;
 mod gpu;
+#[doc(hidden)]
+pub mod push;
 mod reporter;
+mod uuid;
 
 pub use counter::Timer;
 pub use distributed::DistributedStats;
 pub use gpu::{GpuStatistics, InstructionTimer};
-pub(crate) use reporter::Link;
+pub use push::GpuField;
+#[doc(hidden)]
+pub use reporter::Link;
 pub use reporter::{Options, Reporter};
-
-pub use crate::apps::GpuField;
+pub use uuid::Uuid;

@@ -14,8 +14,8 @@ use anyhow::{Context, bail, ensure};
 
 use super::counter::Since;
 use super::{DistributedStats, GpuStatistics};
-use crate::apps::{Push, as_name, limits, read_token};
-use crate::model::Uuid;
+use crate::Uuid;
+use crate::push::{Push, as_name, limits, read_token};
 
 const PUSH_TIME: Duration = Duration::from_secs(5);
 const EXIT_TIME: Duration = Duration::from_secs(1);
@@ -127,7 +127,7 @@ fn warn(problem: std::fmt::Arguments) {
 }
 
 /// Pushes for one rank.
-pub(crate) struct Link {
+pub struct Link {
     pub options: Options,
     agent: ureq::Agent,
     /// The run's name, once the daemon has shown it to be new.

@@ -5,9 +5,19 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::fields::{AllocatorField, CopyField, DistributedField, GpuField};
+use super::limits;
 use super::values::{Amount, Values};
-use super::{Refusal, limits};
-use crate::model::{AppRun, Timestamp, Uuid};
+use crate::Uuid;
+
+/// Why a push changed nothing. The text starts with the field at fault, if there is one.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    /// The push is fine, but there is no room for it now.
+    #[error("{0}")]
+    Full(String),
+}
 
 /// What one rank of a run has done since the run began.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,26 +71,6 @@ impl Push {
                 Err(traced) => Refusal::Invalid(traced.to_string()),
                 Ok(_) => Refusal::Invalid(error.to_string()),
             }
-        })
-    }
-
-    /// A rank whose last push this is, as the history stores it.
-    pub fn record(
-        &self,
-        first_seen: Timestamp,
-        last_seen: Timestamp,
-        ended: bool,
-    ) -> Option<AppRun> {
-        Some(AppRun {
-            app: self.app.clone(),
-            run: self.run.clone(),
-            rank: self.rank,
-            sequence: self.sequence,
-            gpu: self.gpu.clone(),
-            first_seen,
-            last_seen,
-            ended,
-            statistics: serde_json::to_string(self).ok()?,
         })
     }
 

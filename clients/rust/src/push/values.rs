@@ -6,8 +6,7 @@ use std::marker::PhantomData;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::fields::{Field, Group};
-use crate::model::{Kind, Unit};
+use super::fields::{Field, Group, Quantity};
 
 /// A value for each field of `G` that has one. An absent field is unknown, not 0.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,21 +60,21 @@ impl<G: Group> Values<G> {
     /// The fields that have a value, with that value in the base unit of their metric.
     pub fn in_base_units(&self) -> impl Iterator<Item = (&'static Field, f64)> {
         self.present()
-            .map(|(_, field, value)| match field.metric.unit {
-                Unit::Seconds => (field, value / G::PER_SECOND),
+            .map(|(_, field, value)| match field.quantity {
+                Quantity::Time => (field, value / G::PER_SECOND),
                 _ => (field, value),
             })
     }
 
     /// Moves on to `newer`, and adds to `totals` what the counters gained. A counter that fell
     /// keeps its highest value, so that no part of it can count again.
-    pub(super) fn advance(&mut self, newer: &Self, totals: &mut Self) {
+    pub fn advance(&mut self, newer: &Self, totals: &mut Self) {
         for (position, field, value) in newer.present() {
             let own = self.slot(position).get_or_insert(0.0);
             let total = totals.slot(position).get_or_insert(0.0);
-            match field.metric.kind {
-                Kind::Counter => raise(own, value, total),
-                Kind::Gauge => (*own, *total) = (value, value),
+            match field.is_counter {
+                true => raise(own, value, total),
+                false => (*own, *total) = (value, value),
             }
         }
     }
@@ -98,7 +97,7 @@ impl<G: Group> Values<G> {
 }
 
 /// Raises a cumulative `counter` to `value`, and `total` by as much.
-pub(super) fn raise(counter: &mut f64, value: f64, total: &mut f64) {
+pub fn raise(counter: &mut f64, value: f64, total: &mut f64) {
     if value > *counter {
         *total += value - *counter;
         *counter = value;
@@ -135,10 +134,10 @@ impl<'de, G: Group> Visitor<'de> for Values<G> {
                 continue;
             };
             let field = &G::FIELDS[position];
-            let whole = match field.metric.unit {
-                Unit::Ratio => None,
+            let whole = match field.quantity {
+                Quantity::Ratio => None,
                 // A fraction of a nanosecond is a time in seconds.
-                Unit::Seconds => (G::PER_SECOND > 1.0).then_some(" of nanoseconds"),
+                Quantity::Time => (G::PER_SECOND > 1.0).then_some(" of nanoseconds"),
                 _ => Some(""),
             };
             if let Some(unit) = whole.filter(|_| value.fract() != 0.0) {

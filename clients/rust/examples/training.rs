@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread::{self, sleep};
 use std::time::Duration;
 
-use gpuvitals::client::{DistributedStats, GpuField, GpuStatistics, Options, Reporter};
+use gpuvitals_client::{DistributedStats, GpuField, GpuStatistics, Options, Reporter};
 
 fn main() {
     launch(Options::new("example"));

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::counter::{Counter, Since, Timer};
-use crate::apps::{
-    Amount, GpuField, Group, Instruction, OTHER_INSTRUCTIONS, Push, Summary, as_name, limits,
+use crate::push::{
+    Amount, GpuField, Group, Instruction, OTHER_INSTRUCTIONS, Push, Quantity, Summary, as_name,
+    limits,
 };
-use crate::model::Unit;
 
 const FIELDS: usize = GpuField::ALL.len();
 
@@ -49,8 +49,8 @@ impl GpuStatistics {
     #[inline]
     pub fn timer(&self, time: GpuField) -> Timer<'_> {
         debug_assert_eq!(
-            GpuField::FIELDS[time as usize].metric.unit,
-            Unit::Seconds,
+            GpuField::FIELDS[time as usize].quantity,
+            Quantity::Time,
             "{time:?} is no time"
         );
         let count = COUNT_OF[time as usize].map(|count| &self.fields[count]);
@@ -108,8 +108,8 @@ impl fmt::Display for GpuStatistics {
         let summary = Summary::of(&[push]);
         write!(f, "GPU statistics")?;
         for (field, value) in summary.gpu_statistics.in_base_units() {
-            match field.metric.unit {
-                Unit::Seconds => write!(f, "\n  {:<34}{value:>12.6} s", field.name)?,
+            match field.quantity {
+                Quantity::Time => write!(f, "\n  {:<34}{value:>12.6} s", field.name)?,
                 _ => write!(f, "\n  {:<34}{value:>12}", field.name)?,
             }
         }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::fields::DistributedField::{CommunicationTime, ComputationTime, LoadBalanceRatio};
 use super::fields::{AllocatorField, CopyField, DistributedField, GpuField};
-use super::push::{Instruction, Push};
+use super::message::{Instruction, Push};
 use super::values::Values;
 
 /// Sums over the ranks. Ranks start side by side, so an init time is the slowest rank's.
@@ -58,7 +58,7 @@ impl Summary {
 }
 
 /// Over the summed ranks that report both times.
-pub(super) fn parallel_efficiency<'a>(ranks: impl Iterator<Item = &'a Push>) -> Option<f64> {
+pub fn parallel_efficiency<'a>(ranks: impl Iterator<Item = &'a Push>) -> Option<f64> {
     let times = ranks.filter_map(|rank| {
         let stats = &rank.distributed;
         stats.get(ComputationTime).zip(stats.get(CommunicationTime))
@@ -70,7 +70,7 @@ pub(super) fn parallel_efficiency<'a>(ranks: impl Iterator<Item = &'a Push>) -> 
 }
 
 /// The mean of what the ranks report, or else their mean computation time over the greatest.
-pub(super) fn load_balance<'a>(ranks: impl Iterator<Item = &'a Push> + Clone) -> Option<f64> {
+pub fn load_balance<'a>(ranks: impl Iterator<Item = &'a Push> + Clone) -> Option<f64> {
     let values = |field| {
         ranks
             .clone()

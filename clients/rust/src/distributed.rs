@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::counter::{Counter, Since, Timer};
-use crate::apps::DistributedField::*;
-use crate::apps::{Amount, Push, Summary};
+use crate::push::DistributedField::*;
+use crate::push::{Amount, Push, Summary};
 
 /// Counters for any thread to bump without a lock. `Display` prints the report.
 #[derive(Debug)]
