@@ -12,7 +12,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use common::process::{Server, client};
-use gpuvitals::apps::{Amount, Field, Group, Instruction, Push, Values};
+use gpuvitals::internal::apps::{Amount, Group, Instruction, Push, Values};
 use gpuvitals::model::catalogue::apps as metrics;
 use gpuvitals::model::{Kind, Metric};
 use gpuvitals_client::{GpuField, GpuStatistics};
@@ -68,8 +68,12 @@ fn as_text(push: &Push) -> String {
     let fields = (push.gpu_statistics.in_base_units())
         .chain(push.distributed.in_base_units())
         .chain(push.allocator.in_base_units());
-    for (Field { metric, label, .. }, value) in fields {
-        add(metric, *label, value);
+    for (field, value) in fields {
+        add(
+            gpuvitals::internal::apps::metric_of(field),
+            field.label,
+            value,
+        );
     }
     for each in &push.instructions {
         add(&metrics::INSTRUCTION_CALLS, Some(&each.name), each.count.0);

@@ -15,13 +15,13 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use gpuvitals::exposition::{Exposition, Names};
 use gpuvitals::history::{Query, Reader, Retention, Writer};
+use gpuvitals::internal::exposition::{Exposition, Names};
+use gpuvitals::internal::probe::demo::gpus;
+use gpuvitals::internal::workloads::{Accounting, Limits, Origin, Processes};
 use gpuvitals::model::catalogue::readings::{ENERGY, UTILIZATION};
 use gpuvitals::model::{Clock, Frame, Occupancy, Process, Record, Sample, Source, SystemClock};
 use gpuvitals::monitor::LoadMonitor;
-use gpuvitals::probe::demo::gpus;
-use gpuvitals::workloads::{Accounting, Limits, Origin, Processes};
 use kubelet::{Kubelet, pod};
 use support::daemon::Daemon;
 use support::eventually;
@@ -117,7 +117,7 @@ fn short_jobs() {
         series: 64,
         by_process: true,
     };
-    let mut accounting = Accounting::new(limits, interval, &[Origin::Proc]);
+    let mut accounting = Accounting::new(limits, interval, &[Origin::PROC]);
     let mut processes = Processes::new(proc.clone(), dir.path().join("logs"));
     let mut monitor = LoadMonitor::new(interval);
     let mut exposition = Exposition::new(vec![Names::Native], String::new());
@@ -148,7 +148,7 @@ fn short_jobs() {
                 ..Occupancy::default()
             },
         });
-        accounting.handle(Origin::Proc, processes.listing(), now);
+        accounting.handle(Origin::PROC, processes.listing(), now);
         accounting.name(
             processes.owners(&accounting.pids(), now.monotonic),
             &[],
@@ -167,11 +167,9 @@ fn short_jobs() {
         // A commit and a scrape every 15 ticks.
         if job % 120 == 0 {
             history.flush().unwrap();
-            accounting
-                .take_changes()
-                .into_iter()
-                .for_each(|frame| monitor.observe(frame));
-            exposition.render(&monitor, now).unwrap();
+            let mut snapshot = monitor.snapshot(now);
+            accounting.fill(&mut snapshot);
+            exposition.render(&snapshot).unwrap();
         }
         if [1000, 10_000, 50_000, JOBS].contains(&(job + 1)) {
             let status = fs::read_to_string("/proc/self/status").unwrap();

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    gpuvitals::cli::main()
+    gpuvitals::cli::main(std::env::args_os())
 }

@@ -105,7 +105,7 @@ pub fn with_history(days: i64) {
     }
 
     let query = Query {
-        metric: "gpu_power_watts".into(),
+        metric: Some(&gpuvitals::model::catalogue::readings::POWER),
         ..Query::default()
     };
     let ask = |_| {

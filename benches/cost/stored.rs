@@ -24,7 +24,7 @@ pub fn build(dir: &Path, host: &Host, days: i64) {
         uuid: host.nvml.uuid(gpu.index).as_str().into(),
         ..gpu
     };
-    let gpus: Vec<Gpu> = gpuvitals::probe::demo::gpus()
+    let gpus: Vec<Gpu> = gpuvitals::internal::probe::demo::gpus()
         .into_iter()
         .map(gpu)
         .collect();

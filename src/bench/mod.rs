@@ -1,7 +1,8 @@
 //! CUDA benchmarks that find slow GPUs: the kernels, the run, its schedule and its verdicts.
 
 mod cuda;
-pub mod deep;
+pub(crate) mod deep;
+#[doc(hidden)]
 pub mod demo;
 #[cfg(test)]
 mod fixtures;
@@ -13,16 +14,24 @@ mod suite;
 mod verdict;
 mod worker;
 
+#[doc(hidden)]
 pub use protocol::{Message, Skip, Stop};
+#[doc(hidden)]
 pub use runner::active_run::RunObserver;
+#[doc(hidden)]
 pub use runner::{RunOutcome, Runner, Settings, choose_peer};
+#[doc(hidden)]
 pub use schedule::per_gpu::Timing;
+#[doc(hidden)]
 pub use schedule::{PlannedRun, Scheduler};
+#[doc(hidden)]
 pub use suite::Benchmark;
+#[doc(hidden)]
 pub use verdict::baselines::Baselines;
+#[doc(hidden)]
 pub use worker::run_child;
 
-pub use crate::reservations::{GpuPool, PoolError, Reservation};
+pub use crate::reservations::{ClaimError, Claims, GpuPool, PoolError, Reservation};
 
 /// An idle GPU shows a few MiB in use, and the smallest CUDA context takes about 100.
 const IDLE_MEMORY_BYTES: u64 = 64 << 20;

@@ -171,6 +171,8 @@ pub enum Skip {
     Suspended,
     #[error("gpuvitals is shutting down")]
     Shutdown,
+    #[error("the driver was released on request")]
+    Released,
 }
 
 impl Skip {
@@ -189,6 +191,7 @@ impl Skip {
             Self::Display => "display",
             Self::Suspended => "suspended",
             Self::Shutdown => "shutdown",
+            Self::Released => "released",
         }
     }
 }

@@ -51,15 +51,16 @@ enum Command {
     /// Print a shell's completion script
     Completions(completions::Args),
     #[command(hide = true)]
-    Probe(flags::probe::Args),
+    Probe,
     #[command(hide = true)]
-    BenchRun(bench_run::Args),
+    BenchRun,
     #[command(hide = true)]
     RunRelay(run::RelayArgs),
 }
 
-pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+/// Runs the command line, whose first word is the program's name.
+pub fn main(words: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+    let cli = match Cli::try_parse_from(words) {
         Ok(cli) => cli,
         Err(help)
             if matches!(
@@ -105,8 +106,12 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Health(args) => health::run(args),
         Command::Completions(args) => completions::run(args),
-        Command::Probe(args) => flags::probe::run(args),
-        Command::BenchRun(args) => bench_run::run(args),
+        Command::Probe => crate::probe::run_child()
+            .map(|never| match never {})
+            .map_err(Into::into),
+        Command::BenchRun => crate::bench::run_child()
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(Into::into),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -1,20 +1,21 @@
-//! Drives the benchmark scheduler: gives it the probe's records, the claims and the stored results,
-//! and carries out the examinations that it names.
+//! Carries out the runs that the host's scheduler plans.
+//!
+//! One thread asks the scheduler, and starts a second for each run. There is never more than one
+//! run, and it ends within moments when the daemon stops or is told to release the driver.
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, PoisonError, TryLockError};
+use std::thread::{self, JoinHandle, Thread};
 
-use super::workloads::Workloads;
-use crate::apps::{Apps, Push};
-use crate::bench;
+use crate::apps::Push;
 use crate::bench::{
-    PlannedRun, RunObserver, RunOutcome, Runner, Scheduler, Settings, Skip, Stop, Timing,
+    self, PlannedRun, RunObserver, RunOutcome, Runner, Settings, Skip, Stop, Timing,
 };
 use crate::history::Reader;
-use crate::model::{BenchResult, Clock, Gpu, Record, Sink, Verdict};
+use crate::host::Host;
+use crate::model::{BenchResult, Gpu, Record, Verdict};
 use crate::reservations::Claims;
 
 #[derive(Clone, Debug)]
@@ -27,82 +28,61 @@ pub struct Options {
 /// Dropping it ends a run at once, and the scheduler.
 pub struct Benchmarks {
     shared: Arc<Shared>,
+    pub scheduler: Thread,
     thread: Option<JoinHandle<()>>,
 }
 
 struct Shared {
-    scheduler: Mutex<Scheduler>,
+    host: Arc<Host>,
+    /// A run holds this lock for as long as it lasts.
+    runner: Mutex<Runner>,
     shutdown: AtomicBool,
-    sink: Sink,
-    apps: Arc<Apps>,
-    workloads: Workloads,
-    clock: Arc<dyn Clock>,
+    is_released: AtomicBool,
 }
 
 impl Benchmarks {
-    pub fn start(
-        options: Options,
-        sink: Sink,
-        apps: Arc<Apps>,
-        workloads: Workloads,
-        clock: Arc<dyn Clock>,
-    ) -> std::io::Result<Self> {
+    pub fn start(options: Options, host: Arc<Host>) -> std::io::Result<Self> {
         let shared = Arc::new(Shared {
-            scheduler: Mutex::new(Scheduler::new(options.timing)),
+            host,
+            runner: Mutex::new(Runner::new(
+                options.settings.clone(),
+                options.claims.clone(),
+            )),
             shutdown: AtomicBool::new(false),
-            sink,
-            apps,
-            workloads,
-            clock,
+            is_released: AtomicBool::new(false),
         });
         let own = shared.clone();
         let thread = thread::Builder::new()
             .name("benchmarks".into())
             .spawn(move || own.schedule(&options))?;
-        shared.workloads.wake_for_claims(thread.thread().clone());
         Ok(Self {
             shared,
+            scheduler: thread.thread().clone(),
             thread: Some(thread),
         })
     }
 
-    /// The sink for the probe.
-    pub fn tap(&self) -> Sink {
-        let shared = self.shared.clone();
-        Arc::new(move |record| {
-            shared.scheduler().observe(&record, || shared.clock.now());
-            (shared.sink)(record);
-        })
+    /// While the driver is released, a run gives way and no other starts.
+    pub fn set_released(&self, is_released: bool) {
+        self.shared.is_released.store(is_released, SeqCst);
     }
 
-    /// What brings the monitor's series of workloads, benchmarks and the pool up to date. Only a
-    /// scrape needs them, so nothing else makes them.
-    pub fn before_scrape(&self) -> impl Fn() + Send + Sync + use<> {
-        let shared = self.shared.clone();
-        move || {
-            shared.workloads.before_scrape();
-            let claims = shared.workloads.claims();
-            // The lock keeps the frames of two scrapes in order.
-            let mut scheduler = shared.scheduler();
-            let frames = scheduler.frames(shared.clock.now(), claims.as_deref());
-            frames
-                .into_iter()
-                .map(Record::Frame)
-                .for_each(&*shared.sink);
-        }
+    /// Tells whether a run's process may still have the driver loaded.
+    pub fn holds_driver(&self) -> bool {
+        self.shared.is_running()
     }
 
     /// Gives the demo's GPUs their results.
     pub fn simulate(&self, gpus: &[Gpu], healthy: bool) {
-        let results = bench::demo::results(gpus, healthy, self.shared.clock.now().wall);
+        let results = bench::demo::results(gpus, healthy, self.shared.host.clock.now().wall);
         self.shared.store(&results);
-        self.shared.scheduler().learn(results);
+        self.shared.host.scheduler().learn(results);
     }
 }
 
 impl Drop for Benchmarks {
     fn drop(&mut self) {
-        self.shared.shutdown.store(true, Relaxed);
+        self.shared.shutdown.store(true, SeqCst);
         if let Some(thread) = self.thread.take() {
             thread.thread().unpark();
             let _ = thread.join();
@@ -111,37 +91,33 @@ impl Drop for Benchmarks {
 }
 
 impl Shared {
-    fn scheduler(&self) -> MutexGuard<'_, Scheduler> {
-        self.scheduler
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+    /// A run that is stuck in the driver keeps its claim until this has reaped it.
+    fn is_running(&self) -> bool {
+        match self.runner.try_lock() {
+            Ok(mut idle) => idle.is_stuck(),
+            Err(error) => matches!(error, TryLockError::WouldBlock),
+        }
     }
 
     fn schedule(&self, options: &Options) {
-        let runner = Mutex::new(Runner::new(
-            options.settings.clone(),
-            options.claims.clone(),
-        ));
         let (mut stored, data_dir) = (Stored::default(), &options.settings.data_dir);
         let earlier = stored.take_changes(data_dir);
-        self.scheduler().resume(earlier, self.clock.now());
+        self.host.scheduler().resume(earlier, self.host.clock.now());
         thread::scope(|scope| {
-            while !self.shutdown.load(Relaxed) {
+            while !self.shutdown.load(SeqCst) {
                 // `gpuvitals bench` stores results too.
                 let results = stored.take_changes(data_dir);
-                self.scheduler().learn(results);
-                // A stuck run keeps its claim until it is reaped, and that keeps others from starting.
-                if let Ok(mut idle) = runner.try_lock() {
-                    idle.is_stuck();
-                }
+                self.host.scheduler().learn(results);
+                self.is_running();
                 // These may be a moment old. An examination reads the claims afresh.
-                let (claims, held) = (self.workloads.claims(), self.workloads.held());
-                let now = self.clock.now().monotonic;
+                let (claims, held) = (self.host.claims(), self.host.held());
+                let now = self.host.clock.now().monotonic;
                 let planned = self
+                    .host
                     .scheduler()
                     .next(now, claims.as_deref(), held.as_deref());
                 if let Some(planned) = planned {
-                    let (runner, waiting) = (&runner, thread::current());
+                    let (runner, waiting) = (&self.runner, thread::current());
                     scope.spawn(move || {
                         self.run_on(
                             &mut runner.lock().unwrap_or_else(PoisonError::into_inner),
@@ -157,8 +133,8 @@ impl Shared {
 
     fn run_on(&self, runner: &mut Runner, planned: &PlannedRun) {
         let PlannedRun { gpu, peer } = planned;
-        let baselines = self.scheduler().baselines().clone();
-        let outcome = runner.run_on(&baselines, gpu, peer.as_ref(), &mut Guard(self, planned));
+        let baselines = self.host.scheduler().baselines().clone();
+        let outcome = runner.run_on(&baselines, gpu, peer.as_ref(), &mut Abort(self, planned));
         self.store(&outcome.results);
         self.account(gpu, &outcome);
         let (index, mut passed) = (gpu.index, 0);
@@ -184,12 +160,15 @@ impl Shared {
             ),
             Some(failure) => tracing::warn!("the benchmarks of GPU {index} failed: {failure}"),
         }
-        self.scheduler().finish(self.clock.now().monotonic, outcome);
+        self.host
+            .scheduler()
+            .finish(self.host.clock.now().monotonic, outcome);
     }
 
     fn store(&self, results: &[BenchResult]) {
         for result in results {
-            (self.sink)(Record::Benchmark(Box::new(result.clone())));
+            self.host
+                .record(Record::Benchmark(Box::new(result.clone())));
         }
     }
 
@@ -200,26 +179,27 @@ impl Shared {
         }
         let push = Push {
             app: "gpuvitals-bench".into(),
-            run: self.clock.now().wall.0.to_string(),
+            run: self.host.clock.now().wall.0.to_string(),
             gpu: Some(gpu.uuid.clone()),
             is_final: true,
             gpu_statistics: outcome.statistics.clone(),
             ..Push::default()
         };
-        if let Err(refusal) = self.apps.accept(&push) {
+        if let Err(refusal) = self.host.apps.accept(&push) {
             tracing::warn!("the benchmarks' own statistics were not counted: {refusal}");
         }
     }
 }
 
-/// Ends a run when the daemon stops, or a pod or a job is given one of its GPUs.
-struct Guard<'a>(&'a Shared, &'a PlannedRun);
+/// Ends a run when the daemon stops or releases the driver, or when a pod or a job is given one of its GPUs.
+struct Abort<'a>(&'a Shared, &'a PlannedRun);
 
-impl RunObserver for Guard<'_> {
+impl RunObserver for Abort<'_> {
     fn abort_reason(&self) -> Option<Skip> {
         let Self(shared, planned) = self;
-        match shared.workloads.held() {
-            _ if shared.shutdown.load(Relaxed) => Some(Skip::Shutdown),
+        match shared.host.held() {
+            _ if shared.shutdown.load(SeqCst) => Some(Skip::Shutdown),
+            _ if shared.is_released.load(SeqCst) => Some(Skip::Released),
             None => Some(Skip::HoldersUnknown),
             Some(held) => held
                 .iter()

@@ -1,13 +1,12 @@
-//! Wiring and shutdown: sources to the dispatcher, the monitor and the history to the listeners.
+//! Wiring and shutdown: the sources feed the host, and the listeners read it.
 //!
 //! One thread serves every connection and the signals. Whatever may wait for the driver or the disk
 //! has a thread or a process of its own.
 
 mod benchmarks;
 mod demo;
-mod dispatch;
 mod heap;
-mod stored_runs;
+mod panics;
 mod workloads;
 
 use std::fs;
@@ -15,26 +14,25 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use benchmarks::Benchmarks;
 pub use benchmarks::Options as BenchOptions;
-use dispatch::Dispatcher;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::MissedTickBehavior;
-use workloads::Workloads;
-pub use workloads::{Options as WorkloadOptions, reservations};
+pub use workloads::Options as WorkloadOptions;
 
 use crate::apps::Apps;
 use crate::bench::Timing;
 use crate::exposition::{Exposition, Names};
 use crate::history::Retention;
-use crate::model::{Clock, SystemClock};
-use crate::monitor::SharedMonitor;
+use crate::host::{self, Host};
+use crate::model::SystemClock;
 use crate::probe::{self, Probe};
-use crate::web::routes::metrics::Sources;
 use crate::web::routes::push::Token;
 use crate::web::{self, Access, Address, PushSocket, limits};
+
+const RELEASE_POLL: Duration = Duration::from_millis(10);
 
 pub struct Options {
     pub web_address: Address,
@@ -55,11 +53,16 @@ pub struct Options {
 /// Serves until SIGTERM or SIGINT.
 pub fn run(options: Options) -> anyhow::Result<()> {
     heap::share_one_arena();
+    panics::stop_on_any();
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(serve(options));
     // A long query does not hold up the exit.
     runtime.shutdown_background();
+    ensure!(
+        !panics::has_happened(),
+        "a thread panicked, which is a bug; please report the lines above"
+    );
     outcome
 }
 
@@ -72,30 +75,28 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let web_listener = options.web_address.listen("--web.listen-address")?;
     let push_listener = options.push_address.listen("--push.listen-address")?;
 
-    let clock: Arc<dyn Clock> = Arc::new(SystemClock);
-    let (data_dir, run_dir) = (&options.data_dir, &options.run_dir);
-    let monitor = SharedMonitor::new(options.probe.interval);
-    let dispatcher = Dispatcher::open(monitor, data_dir, options.retention, clock.clone())?;
+    let (run_dir, mut bench, mut sources) = (&options.run_dir, options.bench, options.workloads);
+    if options.demo {
+        bench.timing.every = Timing::NEVER;
+        sources.sources.holders.clear();
+    }
+    let about = host::Options {
+        name: hostname(),
+        is_demo: options.demo,
+        data_dir: options.data_dir,
+        retention: options.retention,
+        timing: bench.timing,
+        needs_peer: bench.settings.needs_peer(),
+    };
+    let host = Host::open(about, sources.accounting(), Arc::new(SystemClock))?;
     fs::create_dir_all(run_dir).map_err(|error| {
         anyhow!("cannot create {run_dir:?}: {error}; choose another directory with --run-dir")
     })?;
-    let apps = stored_runs::resume_apps(dispatcher.clone(), data_dir, clock.clone());
-    let apps = Arc::new(apps);
 
-    let workloads = Workloads::start(options.workloads.clone(), dispatcher.sink(), clock.clone());
-    let workloads = workloads.context("cannot start to follow workloads")?;
-    let mut bench = options.bench.clone();
-    if options.demo {
-        bench.timing.every = Timing::NEVER;
-    }
-    let benchmarks = Benchmarks::start(
-        bench,
-        dispatcher.sink(),
-        apps.clone(),
-        workloads.clone(),
-        clock.clone(),
-    );
+    let benchmarks = Benchmarks::start(bench, host.clone());
     let benchmarks = benchmarks.context("cannot start the benchmark scheduler")?;
+    workloads::start(sources, &host, benchmarks.scheduler.clone())
+        .context("cannot start to follow workloads")?;
     let start_probe = if options.demo {
         let gpus = options.probe.selection.resolve(&probe::demo::gpus())?;
         benchmarks.simulate(&gpus, options.demo_healthy);
@@ -103,84 +104,55 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     } else {
         Probe::start
     };
-    let probe = start_probe(options.probe.clone(), workloads.tap(benchmarks.tap()));
-    let probe = probe.context("cannot start the probe")?;
+    let probe = start_probe(options.probe, host.sink()).context("cannot start the probe")?;
 
-    serve_scrapes(
-        web_listener,
-        access,
-        &options,
-        &dispatcher,
-        &apps,
-        benchmarks.before_scrape(),
-        &clock,
-    )?;
-    let socket = serve_pushes(push_listener, options.push_token, run_dir, &apps)?;
+    let exposition = Exposition::new(options.metric_names, host.name.clone());
+    let routes = web::routes::metrics::routes(host.clone(), exposition);
+    let address = web_listener.local_addr()?;
+    tracing::info!("serving metrics at {}://{address}/metrics", access.scheme());
+    tokio::spawn(access.serve(web_listener, routes));
+    let socket = serve_pushes(push_listener, options.push_token, run_dir, &host.apps)?;
 
-    let tick_apps = || {
-        apps.tick()
-            .into_iter()
-            .for_each(|record| dispatcher.dispatch(record))
-    };
     let mut ticks = tokio::time::interval(Duration::from_secs(1));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut trims = tokio::time::interval(heap::TRIM_EVERY);
     trims.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let started = clock.now();
+    let (started, mut is_releasing) = (host.clock.now(), false);
     loop {
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            _ = release.recv() => probe.release(),
-            _ = attach.recv() => probe.attach(),
+            _ = release.recv() => {
+                benchmarks.set_released(true);
+                is_releasing = true;
+            }
+            // The probe goes last, since its going is what tells the operator that the driver is free.
+            () = tokio::time::sleep(RELEASE_POLL), if is_releasing => {
+                is_releasing = benchmarks.holds_driver();
+                if !is_releasing {
+                    probe.release();
+                }
+            }
+            _ = attach.recv() => {
+                is_releasing = false;
+                benchmarks.set_released(false);
+                probe.attach();
+            }
             _ = trims.tick() => heap::trim(),
             _ = ticks.tick() => {
-                if options.demo {
-                    demo::push(&apps, clock.now().since(started));
+                if host.is_demo {
+                    demo::push(&host.apps, host.clock.now().since(started));
                 }
-                tick_apps();
-                workloads.tick();
+                host.tick();
             }
         }
     }
 
     // Nothing from here on yields to the listeners, so every push that was answered is saved.
     drop((socket, benchmarks, probe));
-    tick_apps();
-    dispatcher.history.close()?;
+    host.tick();
+    host.history.close()?;
     tracing::info!("saved the history and stopped");
-    Ok(())
-}
-
-fn serve_scrapes(
-    listener: TcpListener,
-    access: Access,
-    options: &Options,
-    dispatcher: &Arc<Dispatcher>,
-    apps: &Arc<Apps>,
-    refresh: impl Fn() + Send + Sync + 'static,
-    clock: &Arc<dyn Clock>,
-) -> anyhow::Result<()> {
-    let (for_scrapes, for_queries, apps) = (dispatcher.clone(), dispatcher.clone(), apps.clone());
-    let for_runs = dispatcher.clone();
-    let sources = Sources {
-        host: hostname(),
-        is_demo: options.demo,
-        monitor: dispatcher.monitor.clone(),
-        clock: clock.clone(),
-        data_dir: options.data_dir.clone(),
-        before_scrape: Arc::new(move || {
-            refresh();
-            for_scrapes.before_scrape(&apps);
-        }),
-        before_query: Arc::new(move || for_queries.before_query()),
-        has_unsaved_runs: Arc::new(move || for_runs.has_unsaved_runs()),
-    };
-    let exposition = Exposition::new(options.metric_names.clone(), hostname());
-    let routes = web::routes::metrics::routes(sources, exposition);
-    let address = listener.local_addr()?;
-    tracing::info!("serving metrics at {}://{address}/metrics", access.scheme());
-    tokio::spawn(access.serve(listener, routes));
     Ok(())
 }
 

@@ -4,8 +4,7 @@ use super::page::Page;
 use super::{Names, Present};
 use crate::model::catalogue::readings::*;
 use crate::model::catalogue::workloads::ALLOCATION;
-use crate::model::{Gpu, Kind, Metric, WorkloadKind};
-use crate::monitor::LiveSeries;
+use crate::model::{Gpu, Kind, LiveSeries, Metric, WorkloadKind};
 
 pub(super) struct Row {
     /// The name in 4.8, if it is a default there.

@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 
 use page::Page;
 
-use crate::model::{Gpu, Metric, Moment};
-use crate::monitor::{LiveSeries, LoadMonitor};
+use crate::model::{Gpu, LiveSeries, Metric, Snapshot};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -42,8 +41,8 @@ impl Exposition {
         }
     }
 
-    pub fn render(&mut self, monitor: &LoadMonitor, now: Moment) -> prometheus::Result<String> {
-        let present = Present::new(monitor, now);
+    pub fn render(&mut self, snapshot: &Snapshot) -> prometheus::Result<String> {
+        let present = Present::new(snapshot);
         self.page.begin();
         if self.names.contains(&Names::Native) {
             write_native(&mut self.page, &present)?;
@@ -62,10 +61,10 @@ struct Present<'a> {
 }
 
 impl<'a> Present<'a> {
-    fn new(monitor: &'a LoadMonitor, now: Moment) -> Self {
-        let mut series = monitor.series(now);
+    fn new(snapshot: &'a Snapshot) -> Self {
+        let mut series = snapshot.series();
         series.sort_by_key(|series| series.metric as *const Metric);
-        let indices = monitor.inventory().iter().map(|gpu| gpu.index);
+        let indices = snapshot.gpus.iter().map(|state| state.gpu.index);
         let devices = indices.map(|index| (index, format!("nvidia{index}")));
         Self {
             series,

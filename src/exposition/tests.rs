@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::model::catalogue::readings::*;
-use crate::model::{Frame, Record, Sample, Source};
+use crate::model::{Frame, Moment, Record, Sample, Source};
+use crate::monitor::LoadMonitor;
 
 fn sample(metric: &'static Metric, labels: &[&'static str], value: f64) -> Sample {
     Sample::labelled(
@@ -31,7 +32,11 @@ fn lines(names: &[Names], samples: Vec<Sample>) -> Vec<String> {
         samples,
     }));
     let mut exposition = Exposition::new(names.into(), "node".into());
-    let mut render = || exposition.render(&monitor, Moment::default()).unwrap();
+    let mut render = || {
+        exposition
+            .render(&monitor.snapshot(Moment::default()))
+            .unwrap()
+    };
     let page = render();
     assert_eq!(render(), page, "reused labels must leave no trace");
     let series = page.lines().filter(|line| !line.starts_with('#'));

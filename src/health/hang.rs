@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::model::catalogue::readings::*;
-use crate::model::{Frame, Metric};
+use crate::model::{Frame, GpuSnapshot, Metric, Workload};
 
 /// How long the signs must last. With the seconds in which readings settle, that is under a minute.
 const LASTING: Duration = Duration::from_secs(40);
@@ -79,9 +79,18 @@ impl Stall {
     }
 }
 
-/// Whether a GPU's job hangs, given the stalls of all the job's GPUs. While one of them does
-/// anything else, such as writing a checkpoint, the others may rightly wait for it.
-pub fn is_hung<'a>(job: impl IntoIterator<Item = &'a Stall>, now: Duration) -> bool {
-    let mut gpus = job.into_iter().peekable();
-    gpus.peek().is_some() && gpus.all(|gpu| gpu.is_lasting(now))
+/// Tells whether the job on `gpu` hangs. The job is also on every other GPU of `all` where one of
+/// its workloads has a process. While one of those does anything else, such as writing a checkpoint,
+/// the others may rightly wait for it.
+pub fn is_hung(gpu: &GpuSnapshot, all: &[GpuSnapshot]) -> bool {
+    let is_in_job = |other: &&GpuSnapshot| users(gpu).any(|own| users(other).any(|its| its == own));
+    gpu.is_stalled && all.iter().filter(is_in_job).all(|other| other.is_stalled)
+}
+
+fn users(gpu: &GpuSnapshot) -> impl Iterator<Item = &Workload> {
+    let using = gpu
+        .workloads
+        .iter()
+        .filter(|state| state.processes > Some(0.0));
+    using.map(|state| &*state.workload)
 }

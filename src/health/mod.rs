@@ -1,26 +1,28 @@
-//! Warnings that take more than one reading or result to see. The rules are pure functions of values
-//! and a time.
+//! What needs an operator's attention. The rules are pure functions of values and a time.
 
 pub mod hang;
 pub mod loss;
+mod marks;
 
-use std::borrow::Cow;
+use std::sync::Arc;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// Every GPU of a job is kept busy by a kernel that only waits.
-    JobHang,
-    /// A benchmark has twice been a little slower than the card's own runs ever differ.
-    SmallLoss,
-}
+pub use marks::{activity, host_problems, marks};
 
-impl Fault {
-    /// The labels of `gpu_fault`: the fault, its severity and the action to take.
-    pub fn labels(self) -> &'static [Cow<'static, str>] {
-        use Cow::Borrowed as Text;
-        match self {
-            Self::JobHang => &[Text("job_hang"), Text("warning"), Text("restart_job")],
-            Self::SmallLoss => &[Text("small_loss"), Text("warning"), Text("watch")],
+use crate::model::catalogue::derived::FAULT;
+use crate::model::{Fault, Sample, Snapshot};
+
+/// Gives each GPU of a snapshot its faults, and their series.
+pub fn assess(snapshot: &mut Snapshot) {
+    for position in 0..snapshot.gpus.len() {
+        let is_hung = hang::is_hung(&snapshot.gpus[position], &snapshot.gpus);
+        let gpu = &mut snapshot.gpus[position];
+        gpu.faults.extend(is_hung.then_some(Fault::JobHang));
+        gpu.faults
+            .extend(gpu.has_small_loss.then_some(Fault::SmallLoss));
+        for fault in &gpu.faults {
+            let labels = fault.labels().map(Into::into).into();
+            gpu.samples
+                .add(Arc::new([Sample::labelled(&FAULT, labels, 1.0)]));
         }
     }
 }

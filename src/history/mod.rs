@@ -7,6 +7,7 @@ mod database;
 mod error;
 mod format;
 mod import;
+mod locate;
 mod read;
 mod series;
 mod tables;
@@ -14,15 +15,24 @@ mod write;
 
 pub use error::{Error, Result};
 pub use format::block::Column;
+#[doc(hidden)]
 pub use import::staging::{Imported, Staging};
+#[doc(hidden)]
+pub use locate::locate;
 pub use read::average::{Average, SeriesAverage, Window};
 pub use read::query::Query;
+pub use read::query_text::QueryText;
 pub use read::reader::Reader;
+#[doc(hidden)]
 pub use read::sql::{Sql, SqlValue};
 pub use series::StoredSeries;
+#[doc(hidden)]
 pub use tables::workloads::{GpuUsage, Period, UsageLog};
+#[doc(hidden)]
 pub use tables::{add_benchmark_results, add_runs};
+#[doc(hidden)]
 pub use write::retention::Retention;
+#[doc(hidden)]
 pub use write::writer::Writer;
 
 const HOUR_MS: i64 = 3_600_000;

@@ -14,6 +14,7 @@ pub use cards::LogGpu;
 pub use contents::{Contents, identify};
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 pub use log::{Log, Options, Report, Row, Skipped};
+pub use systemds::runs::Runs;
 
 /// So much input with nothing to import in it is no log, and may have no end.
 const HOPELESS_BYTES: u64 = 1 << 30;

@@ -1,6 +1,6 @@
 //! Values for the unit tests of every module.
 
-use super::Gpu;
+use super::{Gpu, GpuSnapshot, Snapshot};
 
 pub fn gpu(index: u32) -> Gpu {
     Gpu {
@@ -10,5 +10,17 @@ pub fn gpu(index: u32) -> Gpu {
         driver_version: "580".into(),
         pci_bus_id: None,
         minor: None,
+    }
+}
+
+/// These GPUs are up, and have no series yet.
+pub fn snapshot(gpus: impl IntoIterator<Item = Gpu>) -> Snapshot {
+    let gpus = gpus
+        .into_iter()
+        .map(|gpu| GpuSnapshot::new(gpu.into(), true))
+        .collect();
+    Snapshot {
+        gpus,
+        ..Snapshot::default()
     }
 }

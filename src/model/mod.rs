@@ -3,21 +3,37 @@
 mod bench_result;
 pub mod catalogue;
 mod clock;
+mod fault;
 #[cfg(test)]
 pub mod fixtures;
 mod gpu;
 mod readable;
 mod record;
 mod selection;
+mod snapshot;
 mod workload;
+mod xid;
 
+#[doc(hidden)]
 pub use bench_result::{BenchResult, Conditions, Verdict};
 pub use catalogue::{Kind, Metric, Scope, Storage, Unit};
-pub use clock::{Clock, ManualClock, Moment, SystemClock, Timestamp, parse_duration, stale_after};
-pub use gpu::{Gpu, Occupancy, Process, Uuid};
+pub use clock::{Clock, Moment, SystemClock, Timestamp};
+#[doc(hidden)]
+pub use clock::{ManualClock, parse_duration, stale_after};
+#[doc(hidden)]
+pub use fault::Fault;
+pub use gpu::{Gpu, Uuid};
+#[doc(hidden)]
+pub use gpu::{Occupancy, Process};
+#[doc(hidden)]
 pub use readable::readable;
-pub use record::{
-    AppRun, DriverState, Event, Frame, Labels, Record, Sample, SharedLabels, Sink, Source,
-};
+#[doc(hidden)]
+pub use record::{AppRun, Event, Sink};
+pub use record::{DriverState, Frame, Labels, Record, Sample, SharedLabels, Source};
 pub use selection::{Selection, SelectionError};
+#[doc(hidden)]
+pub use snapshot::{GpuSnapshot, LiveSeries, Samples, Snapshot, WorkloadState};
+#[doc(hidden)]
 pub use workload::{Amounts, Usage, Workload, WorkloadKind};
+#[doc(hidden)]
+pub use xid::{HARDWARE_XIDS, xid_meaning};

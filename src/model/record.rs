@@ -45,6 +45,12 @@ pub type Labels = Vec<Cow<'static, str>>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SharedLabels(Option<Arc<Labels>>);
 
+impl From<Labels> for SharedLabels {
+    fn from(labels: Labels) -> Self {
+        Self((!labels.is_empty()).then(|| Arc::new(labels)))
+    }
+}
+
 impl Deref for SharedLabels {
     type Target = [Cow<'static, str>];
 
@@ -75,7 +81,7 @@ impl Sample {
         );
         Self {
             metric,
-            labels: SharedLabels((!labels.is_empty()).then(|| Arc::new(labels))),
+            labels: labels.into(),
             value,
         }
     }
@@ -107,7 +113,6 @@ pub enum Source {
     /// What the probe counts, such as XIDs and failed reads. It outlives a GPU's readings.
     Probe,
     Apps,
-    Bench,
     History,
     Workloads,
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Gpu;
+use super::{Gpu, Uuid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Selection {
@@ -34,6 +34,12 @@ pub enum SelectionError {
 }
 
 impl Selection {
+    /// Selects one GPU, whatever form its UUID has.
+    pub fn only(gpu: &Uuid) -> Self {
+        let items = vec![Item::Uuid(gpu.to_string())];
+        Self { items }
+    }
+
     pub fn is_all(&self) -> bool {
         self.items.is_empty()
     }

@@ -79,6 +79,24 @@ impl Load {
         self.recent(reading)?.peak(Window::OneMinute, now.monotonic)
     }
 
+    /// Adds the averages and the peaks.
+    pub fn add_samples(&self, now: Moment, samples: &mut Vec<Sample>) {
+        for tracked in &TRACKED {
+            for window in Window::ALL {
+                samples.extend(
+                    self.average(tracked.reading, window, now)
+                        .map(|value| Sample {
+                            metric: tracked.average,
+                            labels: window.labels(),
+                            value,
+                        }),
+                );
+            }
+            let peak = tracked.peak.zip(self.peak(tracked.reading, now));
+            samples.extend(peak.map(|(metric, value)| Sample::new(metric, value)));
+        }
+    }
+
     fn recent(&self, reading: &Metric) -> Option<&Recent> {
         let position = TRACKED.iter().position(|row| row.reading == reading)?;
         Some(&self.recent[position])

@@ -7,38 +7,18 @@ mod load;
 mod tests;
 mod window;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use load::{Load, TRACKED};
+use load::Load;
 pub use window::Window;
 
-use crate::health::{Fault, hang};
-use crate::model::catalogue::{derived, workloads};
+use crate::model::catalogue::derived;
 use crate::model::{
-    DriverState, Frame, Gpu, Labels, Metric, Moment, Record, Source, Uuid, stale_after,
+    DriverState, Frame, Gpu, GpuSnapshot, Labels, Metric, Moment, Record, Sample, Samples,
+    Snapshot, Source, Uuid, stale_after,
 };
-
-/// One series' present value.
-#[derive(Clone, Copy, Debug)]
-pub struct LiveSeries<'a> {
-    pub metric: &'static Metric,
-    /// `None` for the host's series.
-    pub gpu: Option<&'a Gpu>,
-    /// In the order of [`Metric::labels`].
-    pub labels: &'a [Cow<'static, str>],
-    pub value: f64,
-}
-
-impl LiveSeries<'_> {
-    /// The value of one of the metric's own labels; empty if it has no such label.
-    pub fn label(&self, name: &str) -> &str {
-        let position = self.metric.labels.iter().position(|own| *own == name);
-        position.map_or("", |position| &self.labels[position])
-    }
-}
 
 #[derive(Debug)]
 pub struct LoadMonitor {
@@ -46,24 +26,15 @@ pub struct LoadMonitor {
     driver: Option<DriverState>,
     inventory: Vec<Gpu>,
     gpus: HashMap<Uuid, GpuState>,
-    host: BTreeMap<Source, Frame>,
+    host: BTreeMap<Source, Arc<Frame>>,
 }
 
 #[derive(Debug, Default)]
 struct GpuState {
-    info: Labels,
-    frames: BTreeMap<Source, Frame>,
+    /// This has the GPU and its `gpu_info`, once an inventory has listed it.
+    identity: Option<(Arc<Gpu>, Sample)>,
+    frames: BTreeMap<Source, Arc<Frame>>,
     load: Load,
-}
-
-impl GpuState {
-    /// The labels of each workload that has a process on the GPU.
-    fn users(&self) -> impl Iterator<Item = &[Cow<'static, str>]> {
-        let frame = self.frames.get(&Source::Workloads);
-        let samples = frame.into_iter().flat_map(|frame| &frame.samples);
-        let using = samples.filter(|each| each.metric == &workloads::PROCESSES && each.value > 0.0);
-        using.map(|sample| &*sample.labels)
-    }
 }
 
 impl LoadMonitor {
@@ -95,7 +66,8 @@ impl LoadMonitor {
                 self.gpus
                     .retain(|uuid, _| gpus.iter().any(|gpu| gpu.uuid == *uuid));
                 for gpu in &gpus {
-                    self.state(&gpu.uuid).info = info_labels(gpu);
+                    let info = Sample::labelled(&derived::INFO, info_labels(gpu), 1.0);
+                    self.state(&gpu.uuid).identity = Some((Arc::new(gpu.clone()), info));
                 }
                 self.inventory = gpus;
             }
@@ -104,7 +76,7 @@ impl LoadMonitor {
                     None => &mut self.host,
                     Some(gpu) => &mut self.state(gpu).frames,
                 };
-                frames.insert(frame.source, frame);
+                frames.insert(frame.source, Arc::new(frame));
             }
             Record::Occupancy { .. }
             | Record::Event(_)
@@ -160,96 +132,54 @@ impl LoadMonitor {
         self.gpus.get(gpu)?.load.peak(reading, now)
     }
 
-    /// Every series that has a value now: the host's, then each GPU's in the order of the inventory.
-    pub fn series(&self, now: Moment) -> Vec<LiveSeries<'_>> {
-        const VERSION: &[Cow<str>] = &[Cow::Borrowed(env!("CARGO_PKG_VERSION"))];
-        let host = |metric, labels, value| LiveSeries {
-            metric,
-            gpu: None,
-            labels,
-            value,
-        };
+    /// Gives the readings and what derives from them. The other sources add their parts to it.
+    #[doc(hidden)]
+    pub fn snapshot(&self, now: Moment) -> Snapshot {
         let driver_up = self.driver == Some(DriverState::Up);
-        let mut all = vec![
-            host(&derived::DRIVER_UP, &[], f64::from(driver_up)),
-            host(&derived::BUILD, VERSION, 1.0),
-        ];
-        self.add_frames(&mut all, None, &self.host, now);
-        for gpu in &self.inventory {
-            if let Some(state) = self.gpus.get(&gpu.uuid) {
-                self.add_frames(&mut all, Some(gpu), &state.frames, now);
-                self.add_derived(&mut all, gpu, state, now);
-            }
-        }
-        all
-    }
-
-    fn add_frames<'a>(
-        &self,
-        all: &mut Vec<LiveSeries<'a>>,
-        gpu: Option<&'a Gpu>,
-        frames: &'a BTreeMap<Source, Frame>,
-        now: Moment,
-    ) {
-        for frame in frames.values() {
-            if frame.source != Source::Readings || self.is_fresh(frame.at, now) {
-                all.extend(frame.samples.iter().map(|sample| LiveSeries {
-                    metric: sample.metric,
-                    gpu,
-                    labels: &sample.labels,
-                    value: sample.value,
-                }));
-            }
+        let version = vec![env!("CARGO_PKG_VERSION").into()];
+        let mut samples = Samples::default();
+        samples.add(Arc::new([
+            Sample::new(&derived::DRIVER_UP, f64::from(driver_up)),
+            Sample::labelled(&derived::BUILD, version, 1.0),
+        ]));
+        self.host
+            .values()
+            .for_each(|frame| samples.add(frame.clone()));
+        let known = self
+            .inventory
+            .iter()
+            .filter_map(|gpu| self.gpus.get(&gpu.uuid));
+        Snapshot {
+            at: now,
+            driver: self.driver.clone(),
+            samples,
+            gpus: known
+                .filter_map(|state| self.snapshot_of(state, now))
+                .collect(),
         }
     }
 
-    fn add_derived<'a>(
-        &self,
-        all: &mut Vec<LiveSeries<'a>>,
-        gpu: &'a Gpu,
-        state: &'a GpuState,
-        now: Moment,
-    ) {
-        let mut add = |metric, labels, value: Option<f64>| {
-            all.extend(value.map(|value| LiveSeries {
-                metric,
-                gpu: Some(gpu),
-                labels,
-                value,
-            }));
-        };
+    fn snapshot_of(&self, state: &GpuState, now: Moment) -> Option<GpuSnapshot> {
+        let (gpu, info) = state.identity.clone()?;
         let answered = state.frames.get(&Source::Readings).map(|frame| frame.at);
-        let up = answered.is_some_and(|at| self.is_fresh(at, now));
-        add(&derived::UP, &[], Some(f64::from(up)));
-        add(&derived::INFO, &state.info, Some(1.0));
-        let timestamp = answered.map(|at| at.wall.as_seconds());
-        add(&derived::SAMPLE_TIMESTAMP, &[], timestamp);
-        if !up {
-            return;
-        }
-        let is_hung = self.is_hung(state, now);
-        add(
-            &derived::FAULT,
-            Fault::JobHang.labels(),
-            is_hung.then_some(1.0),
+        let is_up = answered.is_some_and(|at| self.is_fresh(at, now));
+        let mut own = vec![Sample::new(&derived::UP, f64::from(is_up)), info];
+        own.extend(
+            answered.map(|at| Sample::new(&derived::SAMPLE_TIMESTAMP, at.wall.as_seconds())),
         );
-        for tracked in &TRACKED {
-            for window in Window::ALL {
-                let average = state.load.average(tracked.reading, window, now);
-                add(tracked.average, window.labels(), average);
-            }
-            if let Some(peak) = tracked.peak {
-                add(peak, &[], state.load.peak(tracked.reading, now));
-            }
+        if is_up {
+            state.load.add_samples(now, &mut own);
         }
-    }
-
-    /// A GPU's job is on this GPU, and on every other where one of its workloads has a process.
-    fn is_hung(&self, state: &GpuState, now: Moment) -> bool {
-        let shares =
-            |other: &&GpuState| state.users().any(|own| other.users().any(|its| its == own));
-        let job = [state].into_iter().chain(self.gpus.values().filter(shares));
-        hang::is_hung(job.map(|gpu| &gpu.load.stall), now.monotonic)
+        let mut samples = Samples::default();
+        let frames = state.frames.values();
+        let fresh = frames.filter(|frame| is_up || frame.source != Source::Readings);
+        fresh.for_each(|frame| samples.add(frame.clone()));
+        samples.add(Arc::new(own));
+        Some(GpuSnapshot {
+            is_stalled: is_up && state.load.stall.is_lasting(now.monotonic),
+            samples,
+            ..GpuSnapshot::new(gpu, is_up)
+        })
     }
 
     fn state(&mut self, gpu: &Uuid) -> &mut GpuState {
@@ -269,18 +199,4 @@ fn info_labels(gpu: &Gpu) -> Labels {
         gpu.pci_bus_id.clone().unwrap_or_default().into(),
         minor.unwrap_or_default().into(),
     ]
-}
-
-/// A [`LoadMonitor`] that threads share. Every scrape takes the lock, so hold it briefly.
-#[derive(Clone, Debug)]
-pub struct SharedMonitor(Arc<Mutex<LoadMonitor>>);
-
-impl SharedMonitor {
-    pub fn new(interval: Duration) -> Self {
-        Self(Arc::new(Mutex::new(LoadMonitor::new(interval))))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, LoadMonitor> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }

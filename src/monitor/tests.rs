@@ -45,7 +45,8 @@ fn take(monitor: &mut LoadMonitor, mut frame: Frame) {
 }
 
 fn values(monitor: &LoadMonitor, metric: &'static Metric, now: Moment) -> Vec<f64> {
-    let all = monitor.series(now).into_iter();
+    let snapshot = monitor.snapshot(now);
+    let all = snapshot.series().into_iter();
     let wanted = all.filter(|series| series.metric == metric);
     wanted.map(|series| series.value).collect()
 }

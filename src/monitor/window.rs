@@ -1,7 +1,9 @@
 //! Rolling means and peaks in a fixed space, whatever the sampling interval.
 
-use std::borrow::Cow;
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use crate::model::SharedLabels;
 
 /// How far back an average looks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,12 +16,10 @@ pub enum Window {
 impl Window {
     pub const ALL: [Self; 3] = [Self::OneMinute, Self::FiveMinutes, Self::FifteenMinutes];
 
-    pub(super) fn labels(self) -> &'static [Cow<'static, str>] {
-        match self {
-            Self::OneMinute => &[Cow::Borrowed("1m")],
-            Self::FiveMinutes => &[Cow::Borrowed("5m")],
-            Self::FifteenMinutes => &[Cow::Borrowed("15m")],
-        }
+    pub(super) fn labels(self) -> SharedLabels {
+        static ALL: LazyLock<[SharedLabels; 3]> =
+            LazyLock::new(|| ["1m", "5m", "15m"].map(|name| vec![name.into()].into()));
+        ALL[self as usize].clone()
     }
 
     /// The number of the bucket that holds a monotonic time.

@@ -11,17 +11,16 @@ mod parent;
 mod protocol;
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 pub use failure::Failure;
 pub use group::Group;
-pub use kernel::pci::{Binding, PciGpu, proc_dir};
+pub use kernel::pci::{Binding, PciGpu};
 pub use nvml::run_child;
 pub use parent::survey::{GpuSurvey, Survey, SurveyError, survey};
-pub use parent::xid_counts::HARDWARE_FAULTS;
-pub use protocol::Gap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Selection, Sink};
@@ -36,6 +35,8 @@ pub struct Options {
     pub idle_pause: Option<Duration>,
     /// Send this process SIGTERM once it has lost the right to open the GPUs.
     pub exit_when_denied: bool,
+    /// The host's `/sys`, `/proc` and `/dev` are under this directory.
+    pub rootfs: PathBuf,
 }
 
 impl Default for Options {
@@ -46,6 +47,7 @@ impl Default for Options {
             groups: Group::ALL.into(),
             idle_pause: None,
             exit_when_denied: false,
+            rootfs: "/".into(),
         }
     }
 }

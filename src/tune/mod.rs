@@ -23,6 +23,7 @@ mod annealing;
 mod bayesian;
 mod gaussian_process;
 mod genetic;
+#[doc(hidden)]
 pub mod recording;
 mod search;
 mod space;

@@ -12,8 +12,8 @@ use super::series::WorkloadSeries;
 use super::{Allocation, Limits, Listing, Origin};
 use crate::model::catalogue::{readings, workloads};
 use crate::model::{
-    Frame, Gpu, Moment, Process, Record, Sample, Source, Timestamp, Usage, Uuid, Workload,
-    WorkloadKind,
+    Frame, Gpu, Moment, Process, Record, Sample, Snapshot, Source, Timestamp, Usage, Uuid,
+    Workload, WorkloadKind, WorkloadState,
 };
 
 /// What a source or the process list said is out of date after this long.
@@ -56,6 +56,8 @@ impl SourceState {
     }
 }
 
+type Shown = (Arc<[WorkloadState]>, Arc<Vec<Sample>>);
+
 struct State {
     gpu: Gpu,
     mig: MigDevices,
@@ -67,8 +69,8 @@ struct State {
     meter: Meter,
     attributed_joules: f64,
     series: WorkloadSeries,
-    /// The last tick, until its series have been given out.
-    take_changes: Option<Moment>,
+    /// This is what snapshots are given until the next tick.
+    shown: Option<Shown>,
 }
 
 impl Accounting {
@@ -147,7 +149,7 @@ impl Accounting {
     /// The GPUs that are held; `None` while that cannot be known.
     pub fn held(&self, now: Moment) -> Option<Vec<Uuid>> {
         let mut sources = self.sources.iter();
-        let known = sources.all(|(&origin, source)| origin == Origin::Proc || source.is_up(now));
+        let known = sources.all(|(&origin, source)| origin == Origin::PROC || source.is_up(now));
         let held =
             (self.gpus.iter()).filter(|state| holds(&self.sources, state, now).next().is_some());
         known.then(|| held.map(|state| state.gpu.uuid.clone()).collect())
@@ -177,18 +179,20 @@ impl Accounting {
         None
     }
 
-    /// The series of the GPUs that have had a tick since the last call. Making their labels costs
-    /// more than the accounting, so it waits for a scrape.
-    pub fn take_changes(&mut self) -> Vec<Record> {
-        let frames = self.gpus.iter_mut().filter_map(|state| {
-            let at = state.take_changes.take()?;
-            Some(frame(
-                Some(state.gpu.uuid.clone()),
-                at,
-                state.series.samples(),
-            ))
-        });
-        frames.map(Record::Frame).collect()
+    /// Adds each GPU's workloads and their series to a snapshot. Making the labels costs more than
+    /// the accounting, so it is done only here, and at most once a tick.
+    pub fn fill(&mut self, snapshot: &mut Snapshot) {
+        for state in &mut self.gpus {
+            let (workloads, samples) = state.shown.get_or_insert_with(|| {
+                let workloads = state.series.states();
+                let samples = Arc::new(state.series.samples(&workloads));
+                (workloads.into(), samples)
+            });
+            if let Some(gpu) = snapshot.gpu_mut(&state.gpu.uuid) {
+                gpu.workloads = workloads.clone();
+                gpu.samples.add(samples.clone());
+            }
+        }
     }
 
     /// Gives the state of the sources if it has changed, and follows the holders of GPUs that give
@@ -201,7 +205,7 @@ impl Accounting {
         if up.clone().ne(self.last_tick.iter().copied()) {
             self.last_tick = up.collect();
             let samples = self.last_tick.iter().map(|&(origin, is_up)| {
-                let labels = vec![origin.label().into()];
+                let labels = vec![origin.0.into()];
                 Sample::labelled(&workloads::SOURCE_UP, labels, is_up.into())
             });
             records.push(Record::Frame(frame(None, now, samples.collect())));
@@ -230,7 +234,7 @@ impl Accounting {
                     meter: Meter::default(),
                     attributed_joules: 0.0,
                     series: WorkloadSeries::default(),
-                    take_changes: None,
+                    shown: None,
                 }),
             }
         }
@@ -244,7 +248,7 @@ impl Accounting {
         holds.dedup();
         let state = &mut self.gpus[position];
         let mut tick = state.meter.tick(readings, self.stale_after * 2);
-        let proc = self.sources.get(&Origin::Proc);
+        let proc = self.sources.get(&Origin::PROC);
         let [is_prompt, is_hosts] = [SourceState::is_fresh, SourceState::is_up]
             .map(|is| proc.is_some_and(|proc| is(proc, now)));
 
@@ -290,7 +294,7 @@ impl Accounting {
         state.series.advance(tenants, utilization, self.limits);
         let measured = state.meter.joules.filter(|_| !readings.samples.is_empty());
         state.series.unattributed_joules = measured.map(|all| all - state.attributed_joules);
-        state.take_changes = Some(now);
+        state.shown = None;
         (!usages.is_empty()).then_some(Record::Usage(usages))
     }
 }

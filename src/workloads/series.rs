@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Limits;
 use super::attribution::{Tenant, Tenants};
 use crate::model::catalogue::workloads::*;
-use crate::model::{Amounts, Metric, Sample, Workload, WorkloadKind};
+use crate::model::{Amounts, Metric, Sample, Workload, WorkloadKind, WorkloadState};
 
 #[derive(Debug, Default)]
 pub struct WorkloadSeries {
@@ -64,9 +64,24 @@ impl WorkloadSeries {
         }
     }
 
-    pub fn samples(&self) -> Vec<Sample> {
+    pub fn states(&self) -> Vec<WorkloadState> {
+        let state = |(workload, shown): (&Arc<Workload>, &Shown)| WorkloadState {
+            workload: workload.clone(),
+            holds: shown.holds.clone(),
+            processes: shown.processes,
+            memory_bytes: shown.memory_bytes,
+            held_seconds: (!shown.holds.is_empty()).then_some(shown.total.held_seconds),
+            busy_seconds: shown.total.busy_seconds,
+            energy_joules: shown.total.energy_joules,
+        };
+        self.shown.iter().map(state).collect()
+    }
+
+    /// Gives the series of `states`, with those by process and the energy that went to nobody.
+    pub fn samples(&self, states: &[WorkloadState]) -> Vec<Sample> {
         let mut samples = self.by_process.clone();
-        for (workload, shown) in &self.shown {
+        for shown in states {
+            let workload = &shown.workload;
             let mut put = |metric: &'static Metric, more: &[&str], value: Option<f64>| {
                 let sample =
                     |value| Sample::labelled(metric, workload.labels(more), rounded(value));
@@ -79,12 +94,11 @@ impl WorkloadSeries {
                 let instance = instance.map(|id| id.to_string()).unwrap_or_default();
                 put(&ALLOCATION, &[&instance], Some(1.0));
             }
-            let held = (!shown.holds.is_empty()).then_some(shown.total.held_seconds);
             put(&PROCESSES, &[], shown.processes);
             put(&MEMORY_USED, &[], shown.memory_bytes);
-            put(&HELD, &[], held);
-            put(&BUSY, &[], shown.total.busy_seconds);
-            put(&ENERGY, &[], shown.total.energy_joules);
+            put(&HELD, &[], shown.held_seconds);
+            put(&BUSY, &[], shown.busy_seconds);
+            put(&ENERGY, &[], shown.energy_joules);
         }
         let rest = |joules| Sample::new(&UNATTRIBUTED_ENERGY, rounded(joules).max(0.0));
         samples.extend(self.unattributed_joules.map(rest));

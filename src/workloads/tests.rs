@@ -11,7 +11,7 @@ use crate::model::WorkloadKind::{Docker, Job, Pod};
 use crate::model::catalogue::readings::*;
 use crate::model::catalogue::workloads as metrics;
 use crate::model::{
-    Amounts, Frame, Gpu, Metric, Moment, Occupancy, Process, Record, Sample, Source,
+    Amounts, Frame, Gpu, Metric, Moment, Occupancy, Process, Record, Sample, Source, Workload,
 };
 
 pub fn gpu(index: u32) -> Gpu {
@@ -52,7 +52,7 @@ impl Host {
             series,
             by_process: false,
         };
-        let mut tracker = Accounting::new(limits, Duration::from_secs(1), &[Origin::Kubelet]);
+        let mut tracker = Accounting::new(limits, Duration::from_secs(1), &[Origin("kubelet")]);
         tracker.observe(&Record::Inventory(vec![gpu(0)]));
         let mut host = Self {
             tracker,
@@ -91,9 +91,9 @@ impl Host {
         self.now = self.now + Duration::from_secs(1);
         self.joules += 100.0;
         let listing = (self.holds.clone()).map_or(Listing::failed("down".into()), Listing::whole);
-        self.tracker.handle(Origin::Kubelet, listing, self.now);
+        self.tracker.handle(Origin("kubelet"), listing, self.now);
         self.tracker
-            .handle(Origin::Proc, Listing::default(), self.now);
+            .handle(Origin::PROC, Listing::default(), self.now);
         let owners = self
             .processes
             .iter()
@@ -131,16 +131,18 @@ impl Host {
     }
 
     fn keep(&mut self, records: impl IntoIterator<Item = Record>) {
-        for record in records.into_iter().chain(self.tracker.take_changes()) {
-            match record {
-                Record::Frame(frame) if frame.gpu.is_some() => self.page = frame.samples,
-                Record::Usage(usages) => usages.iter().for_each(|usage| {
-                    let sum = self.used.entry(usage.workload.name.clone()).or_default();
-                    sum.add(&usage.amounts);
-                }),
-                _ => {}
+        for record in records {
+            let Record::Usage(usages) = record else {
+                continue;
+            };
+            for usage in usages {
+                let sum = self.used.entry(usage.workload.name.clone()).or_default();
+                sum.add(&usage.amounts);
             }
         }
+        let mut snapshot = crate::model::fixtures::snapshot([gpu(0)]);
+        self.tracker.fill(&mut snapshot);
+        self.page = snapshot.gpus[0].samples.iter().cloned().collect();
     }
 
     /// A metric's series as `workload=value`.

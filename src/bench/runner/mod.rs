@@ -128,7 +128,6 @@ impl Runner {
         peer: Option<&Uuid>,
         observer: &mut dyn RunObserver,
     ) -> RunOutcome {
-        let peer = peer.filter(|_| self.settings.needs_peer());
         if self.is_stuck() {
             return Stop::Skipped(Skip::OtherBenchmark).into();
         }

@@ -2,19 +2,19 @@
 //! the benchmark and pool metrics. The daemon supplies the time, the claims and the runs.
 
 pub mod per_gpu;
+mod series;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use per_gpu::{Load, Schedule, Timing};
+use series::Shown;
 
 use super::{Baselines, Benchmark, RunOutcome, Skip, choose_peer};
-use crate::health::Fault;
-use crate::model::catalogue::{bench, derived, readings};
-use crate::model::{
-    BenchResult, DriverState, Frame, Gpu, Metric, Moment, Record, Sample, Source, Uuid, Verdict,
-};
-use crate::reservations::{self, Claim, GpuPool};
+use crate::model::catalogue::readings;
+use crate::model::{BenchResult, DriverState, Gpu, Moment, Record, Snapshot, Source, Uuid};
+use crate::reservations::Claim;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlannedRun {
@@ -30,12 +30,11 @@ impl PlannedRun {
 
 pub struct Scheduler {
     timing: Timing,
+    needs_peer: bool,
     gpus: Vec<Gpu>,
     states: HashMap<Uuid, State>,
     baselines: Baselines,
     running: Option<PlannedRun>,
-    /// As of the last frames.
-    pool: Vec<Sample>,
 }
 
 struct State {
@@ -43,8 +42,8 @@ struct State {
     free_bytes: Option<(Duration, f64)>,
     /// Reserved or held, at the last look.
     is_taken: bool,
-    /// Since its last frame.
-    changed: bool,
+    /// This is what snapshots are given until something changes.
+    shown: Option<Shown>,
 }
 
 fn jitter() -> f64 {
@@ -59,14 +58,15 @@ fn first_schedule(timing: Timing, baselines: &Baselines, gpu: &Uuid, now: Moment
 }
 
 impl Scheduler {
-    pub fn new(timing: Timing) -> Self {
+    /// `needs_peer` tells whether the chosen benchmarks include a copy to another GPU.
+    pub fn new(timing: Timing, needs_peer: bool) -> Self {
         Self {
             timing,
+            needs_peer,
             gpus: Vec::new(),
             states: HashMap::new(),
             baselines: Baselines::default(),
             running: None,
-            pool: Vec::new(),
         }
     }
 
@@ -116,9 +116,9 @@ impl Scheduler {
                 schedule: first_schedule(self.timing, &self.baselines, uuid, now),
                 free_bytes: None,
                 is_taken: false,
-                changed: true,
+                shown: None,
             });
-            state.changed = true;
+            state.shown = None;
         }
         self.gpus = gpus.to_vec();
     }
@@ -137,7 +137,7 @@ impl Scheduler {
             // A verdict on one GPU can excuse another's copy to it.
             self.states
                 .values_mut()
-                .for_each(|state| state.changed = true);
+                .for_each(|state| state.shown = None);
             self.baselines.add(result);
         }
     }
@@ -185,7 +185,11 @@ impl Scheduler {
             };
             match (obstacle, state.schedule.overdue(now)) {
                 (Ok(()), overdue) => free.push((gpu, overdue, state.schedule.is_backing_off())),
-                (Err(reason), Some(_)) => state.changed |= state.schedule.skip(now, reason),
+                (Err(reason), Some(_)) => {
+                    if state.schedule.skip(now, reason) {
+                        state.shown = None;
+                    }
+                }
                 (Err(_), None) => {}
             }
         }
@@ -199,11 +203,14 @@ impl Scheduler {
             .filter(|&&(gpu, _, backing_off)| !backing_off && self.baselines.is_sound(&gpu.uuid));
         let planned = PlannedRun {
             gpu: gpu.clone(),
-            peer: choose_peer(gpu, sound.map(|&(gpu, ..)| gpu)).map(|peer| peer.uuid.clone()),
+            peer: choose_peer(gpu, sound.map(|&(gpu, ..)| gpu))
+                .filter(|_| self.needs_peer)
+                .map(|peer| peer.uuid.clone()),
         };
         self.states
             .iter_mut()
-            .for_each(|(gpu, state)| state.changed |= planned.uses(gpu));
+            .filter(|(gpu, _)| planned.uses(gpu))
+            .for_each(|(_, state)| state.shown = None);
         self.running = Some(planned.clone());
         Some(planned)
     }
@@ -218,7 +225,7 @@ impl Scheduler {
         for (gpu, state) in &mut self.states {
             if planned.uses(gpu) {
                 state.schedule.used(now, stop.as_ref());
-                state.changed = true;
+                state.shown = None;
             }
             if *gpu == planned.gpu.uuid {
                 state.schedule.ran(now, stop.as_ref(), jitter());
@@ -228,102 +235,24 @@ impl Scheduler {
         }
     }
 
-    /// The frames of the pool and of each GPU, where they have changed since the last call.
-    pub fn frames(&mut self, at: Moment, claims: Option<&[Claim]>) -> Vec<Frame> {
-        let frame = |gpu, samples| Frame {
-            source: Source::Bench,
-            gpu,
-            at,
-            samples,
-        };
+    /// Adds the pool's series, and each GPU's results with their series, to a snapshot.
+    pub fn fill(&mut self, snapshot: &mut Snapshot, claims: Option<&[Claim]>) {
         let free_bytes = |gpu: &Gpu| {
             let (seen, free) = self.states.get(&gpu.uuid)?.free_bytes?;
-            (at.monotonic <= seen + self.timing.stale_after()).then_some(free)
+            (snapshot.at.monotonic <= seen + self.timing.stale_after()).then_some(free)
         };
-        let pool = present([
-            (&bench::DEVICES, Some(self.gpus.len() as f64)),
-            (
-                &bench::AVAILABLE,
-                claims.map(|claims| reservations::available(&self.gpus, claims) as f64),
-            ),
-            (
-                &bench::MEMORY_BUDGET,
-                GpuPool::memory_budget(self.gpus.iter().map(free_bytes)),
-            ),
-        ]);
-        let pool = Vec::from_iter(pool.map(|(metric, value)| Sample::new(metric, value)));
-        let mut frames = Vec::new();
-        if pool != self.pool {
-            self.pool.clone_from(&pool);
-            frames.push(frame(None, pool));
-        }
-        for Gpu { uuid, .. } in &self.gpus {
-            let Some(state) = self.states.get_mut(uuid).filter(|state| state.changed) else {
-                continue;
-            };
-            state.changed = false;
-            let running = self.running.as_ref().is_some_and(|run| run.uses(uuid));
-            let mut samples = vec![Sample::new(&bench::RUNNING, f64::from(running))];
-            let skips = state
-                .schedule
-                .skips
-                .iter()
-                .map(|(skip, count)| (&bench::SKIPS, skip.label(), count));
-            let failures = state
-                .schedule
-                .failures
-                .iter()
-                .map(|(&reason, count)| (&bench::FAILURES, reason, count));
-            samples.extend(skips.chain(failures).map(|(metric, reason, &count)| {
-                Sample::labelled(metric, vec![reason.into()], count as f64)
-            }));
-            for (benchmark, result) in self.baselines.latest(uuid) {
-                let allowed_loss = self.baselines.allowed_loss(benchmark, uuid);
-                describe(benchmark.name(), result, allowed_loss, &mut samples);
+        let pool = series::of_pool(&self.gpus, claims, free_bytes);
+        snapshot.samples.add(Arc::new(pool));
+        for gpu in &mut snapshot.gpus {
+            let uuid = &gpu.gpu.uuid;
+            if let Some(State {
+                schedule, shown, ..
+            }) = self.states.get_mut(uuid)
+            {
+                let is_running = self.running.as_ref().is_some_and(|run| run.uses(uuid));
+                let make = || Shown::of(uuid, schedule, &self.baselines, is_running);
+                shown.get_or_insert_with(make).add_to(gpu);
             }
-            if self.baselines.has_small_loss(uuid) {
-                let labels = Fault::SmallLoss.labels().into();
-                samples.push(Sample::labelled(&derived::FAULT, labels, 1.0));
-            }
-            frames.push(frame(Some(uuid.clone()), samples));
         }
-        frames
-    }
-}
-
-fn present<const N: usize>(
-    values: [(&'static Metric, Option<f64>); N],
-) -> impl Iterator<Item = (&'static Metric, f64)> {
-    values
-        .into_iter()
-        .filter_map(|(metric, value)| Some((metric, value?)))
-}
-
-fn describe(
-    benchmark: &'static str,
-    result: &BenchResult,
-    allowed_loss: Option<f64>,
-    samples: &mut Vec<Sample>,
-) {
-    let values = present([
-        (result.metric, result.value),
-        (&bench::PEAK_SHARE, result.peak_share()),
-        (&bench::TUNING_GAIN, result.tuning_gain),
-        (&bench::ALLOWED_LOSS, allowed_loss),
-        (
-            &bench::HEALTHY,
-            Some(f64::from(result.verdict == Verdict::Healthy)),
-        ),
-        (&bench::TIMESTAMP, Some(result.finished.as_seconds())),
-    ]);
-    samples.extend(
-        values.map(|(metric, value)| Sample::labelled(metric, vec![benchmark.into()], value)),
-    );
-    if !result.config.is_empty() {
-        samples.push(Sample::labelled(
-            &bench::CONFIG,
-            vec![benchmark.into(), result.config.clone().into()],
-            1.0,
-        ));
     }
 }

@@ -9,8 +9,9 @@ use anyhow::{anyhow, bail, ensure};
 use jiff::tz::TimeZone;
 
 use crate::cli::flags::DataDir;
+use crate::cli::flags::filter::Filter;
 use crate::cli::output::{Cell, Format, Output};
-use crate::history::{Average, Query, Reader, Window};
+use crate::history::{Average, QueryText, Window};
 use crate::model::{Unit, catalogue};
 
 #[derive(clap::Args, Debug)]
@@ -23,7 +24,7 @@ pub struct Args {
     #[arg(long, env = "GPUVITALS_STEP", value_name = "DURATION")]
     step: Option<String>,
     /// Leave out the samples taken while gpuvitals's own benchmarks ran
-    #[arg(long, env = "GPUVITALS_EXCLUDE_BENCHMARKS")]
+    #[arg(long, env = "GPUVITALS_EXCLUDE_BENCHMARKS", value_parser = clap::builder::BoolishValueParser::new())]
     exclude_benchmarks: bool,
     /// Ask a running daemon, such as http://gpu-7:9480, instead of reading the history's file
     #[arg(long, env = "GPUVITALS_URL")]
@@ -34,51 +35,15 @@ pub struct Args {
     output: Output,
 }
 
-/// Which GPUs, and when.
-#[derive(clap::Args, Clone, Debug)]
-pub struct Filter {
-    /// GPUs by index or UUID, such as 0,2-3 [default: all]
-    #[arg(
-        long,
-        alias = "gpus",
-        env = "GPUVITALS_GPU",
-        value_name = "LIST",
-        allow_hyphen_values = true
-    )]
-    gpu: Option<String>,
-    /// The time up to now or to --end, such as 1h [default: all that is stored]
-    #[arg(long, env = "GPUVITALS_LAST", value_name = "DURATION")]
-    last: Option<String>,
-    /// After this time: RFC 3339, a local date or time, or Unix seconds
-    #[arg(long, env = "GPUVITALS_START", value_name = "TIME")]
-    start: Option<String>,
-    /// Up to and including this time
-    #[arg(long, env = "GPUVITALS_END", value_name = "TIME")]
-    end: Option<String>,
-}
-
-impl Filter {
-    pub fn query(self, metric: String) -> Query {
-        Query {
-            metric,
-            gpu: self.gpu,
-            last: self.last,
-            start: self.start,
-            end: self.end,
-            ..Query::default()
-        }
-    }
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let query = Query {
+    let query = QueryText {
         step: args.step,
         exclude_benchmarks: args.exclude_benchmarks,
         ..args.filter.query(args.metric)
     };
     let answer = match &args.url {
         Some(url) => ask(url, &query)?,
-        None => Reader::open(&args.data_dir.path()?)?.average(&query)?,
+        None => args.data_dir.reader()?.average(&query.parse()?)?,
     };
     print(&answer, args.output)?;
     if let Some(warning) = &answer.warning {
@@ -89,7 +54,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn ask(url: &str, query: &Query) -> anyhow::Result<Average> {
+fn ask(url: &str, query: &QueryText) -> anyhow::Result<Average> {
     let address = url
         .strip_prefix("http://")
         .unwrap_or(url)

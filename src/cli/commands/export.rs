@@ -3,9 +3,9 @@
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use super::average::Filter;
 use crate::cli::flags::DataDir;
-use crate::history::{Column, Reader, StoredSeries};
+use crate::cli::flags::filter::Filter;
+use crate::history::{Column, StoredSeries};
 use crate::model::catalogue;
 
 #[derive(clap::Args, Debug)]
@@ -50,8 +50,8 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let reader = Reader::open(&args.data_dir.path()?)?;
-    let query = args.filter.query(args.metric.unwrap_or_default());
+    let reader = args.data_dir.reader()?;
+    let query = args.filter.query(args.metric.unwrap_or_default()).parse()?;
     stream(|out| {
         if args.format == Format::Csv {
             writeln!(out, "metric,gpu,uuid,labels,time,value")?;

@@ -11,11 +11,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::import_runs::Runs;
+use crate::apps::GpuField;
 use crate::cli::flags::DataDir;
 use crate::cli::output::{Cell, Format, Output};
 use crate::history::{Imported, Staging};
-use crate::import::{Contents, Log, Options, Report, Skipped, identify};
+use crate::import::{Contents, Log, Options, Report, Runs, Skipped, identify};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -105,7 +105,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     progress.set_message("storing");
     let imported = staging.import().context("nothing was imported")?;
     if !runs.is_empty() {
-        let stored = runs.store(&args.data_dir.path()?);
+        let stored = crate::history::add_runs(&args.data_dir.path()?, &runs.records);
         stored.context("no SystemDS log was imported")?;
     }
     drop(progress);
@@ -141,7 +141,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     // One JSON document holds both kinds.
     if outcomes.is_empty() || !(runs.is_empty() || args.output.format == Format::Json) {
-        runs.print(&json, args.output)?;
+        print_runs(&runs, &json, args.output)?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -207,4 +207,22 @@ fn warn(Outcome { file, read, stored }: &Outcome) {
             names.escape_debug()
         );
     }
+}
+
+/// Prints `json`, or else a row for each run.
+fn print_runs(runs: &Runs, json: &impl Serialize, output: Output) -> anyhow::Result<()> {
+    let rows = runs.pushes.iter().map(|push| {
+        let executed = push.gpu_statistics.get(GpuField::ExecutedInstructions);
+        vec![
+            Cell::text(&push.app),
+            Cell::text(&push.run),
+            executed.map_or(Cell::Empty, Cell::text),
+            Cell::text(push.instructions.len()),
+        ]
+    });
+    output.print(
+        json,
+        &["app", "run", "gpu_instructions", "heavy_hitters"],
+        rows,
+    )
 }

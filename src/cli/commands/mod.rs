@@ -2,18 +2,15 @@
 
 pub mod average;
 pub mod bench;
-pub mod bench_run;
 pub mod completions;
 pub mod doctor;
 pub mod export;
 pub mod free;
 pub mod health;
 pub mod import;
-pub mod import_runs;
 pub mod report;
 pub mod reserve;
 pub mod run;
 pub mod serve;
 pub mod sql;
 pub mod tune;
-pub mod usage;

@@ -1,33 +1,48 @@
 //! `gpuvitals report`: what each workload and each application run did.
 
-use std::collections::BTreeSet;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::Context;
-use serde::Serialize;
+use clap::builder::BoolishValueParser;
+use jiff::tz::TimeZone;
 
-use super::average::Filter;
-use super::usage::{self, Entry};
-use crate::apps::{Field, Push, Summary, limits};
+use crate::apps::{Field, metric_of};
 use crate::cli::flags::DataDir;
+use crate::cli::flags::filter::Filter;
 use crate::cli::output::{Cell, Format, Output};
-use crate::history::{Period, Reader, UsageLog};
-use crate::model::{AppRun, Clock, SystemClock, Timestamp, Unit, Uuid};
+use crate::model::{Clock, SystemClock, Unit};
+use crate::report::{Entry, Figures, Report, Run, Subject};
+
+const HEADER: [&str; 15] = [
+    "kind",
+    "name",
+    "namespace",
+    "container",
+    "gpus",
+    "first_seen",
+    "last_seen",
+    "gpu_hours",
+    "utilization",
+    "idle_hours",
+    "peak_memory_bytes",
+    "energy_joules",
+    "throttled_seconds",
+    "xids",
+    "unused_gpus",
+];
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// Show this application's runs in detail
-    #[arg(long, env = "GPUVITALS_APP", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     app: Option<String>,
     /// Show the runs of this name in detail
-    #[arg(long, env = "GPUVITALS_RUN", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     run: Option<String>,
     /// Show this pod, job, container or unit in detail; a pod may be given as NAMESPACE/NAME
     #[arg(long, env = "GPUVITALS_WORKLOAD", value_name = "NAME", conflicts_with_all = ["app", "run"])]
     workload: Option<String>,
     /// Only workloads that held a GPU without using it, those with most idle time first
-    #[arg(long, env = "GPUVITALS_IDLE", conflicts_with_all = ["app", "run"])]
+    #[arg(long, env = "GPUVITALS_IDLE", value_parser = BoolishValueParser::new(), conflicts_with_all = ["app", "run"])]
     idle: bool,
     #[command(flatten)]
     filter: Filter,
@@ -40,57 +55,29 @@ pub struct Args {
     output: Output,
 }
 
-#[derive(Serialize)]
-struct Run {
-    app: String,
-    run: String,
-    ranks: usize,
-    gpus: BTreeSet<Uuid>,
-    /// In Unix seconds.
-    first_seen: f64,
-    last_seen: f64,
-    ended: bool,
-    #[serde(flatten)]
-    summary: Summary,
-    #[serde(flatten, serialize_with = "Entry::serialize_figures")]
-    entry: Entry,
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let reader = Reader::open(&args.data_dir.path()?)?;
-    let period = reader.period(&args.filter.clone().query(String::new()))?;
-    let (log, format) = (reader.usage()?, args.output.format);
+    let reader = args.data_dir.reader()?;
     let only_runs = args.app.is_some() || args.run.is_some();
-    let (mut workloads, mut runs) = (Vec::new(), Vec::new());
-    if !only_runs {
-        workloads = Entry::list(&log.within(&period)?, args.workload.as_deref());
-    }
-    workloads.sort_by(|a, b| a.first_seen.total_cmp(&b.first_seen));
-    if args.idle {
-        let idle = |entry: &Entry| entry.figures.idle_hours.unwrap_or_default();
-        workloads.retain(|entry| !entry.unused_gpus.is_empty());
-        workloads.sort_by(|a, b| idle(b).total_cmp(&idle(a)));
-    } else if args.workload.is_none() {
-        runs = list_runs(&args, &reader, &log, &period)?;
-    }
-
-    #[derive(Serialize)]
-    struct Report<'a> {
-        workloads: &'a [Entry],
-        runs: &'a [Run],
-    }
-    let report = Report {
-        workloads: &workloads,
-        runs: &runs,
+    let subject = match (only_runs, args.idle, args.workload.as_deref()) {
+        (true, ..) => Subject::Runs {
+            app: args.app.as_deref(),
+            run: args.run.as_deref(),
+        },
+        (_, true, name) => Subject::Idle(name),
+        (_, _, Some(name)) => Subject::Workload(name),
+        _ => Subject::Everything,
     };
+    let query = args.filter.query(String::new()).parse()?;
+    let report = Report::read(&reader, &query, subject, args.top, SystemClock.now().wall)?;
+    let (Report { workloads, runs }, format) = (&report, args.output.format);
     if only_runs {
         let header = ["app", "run", "group", "name", "value", "calls"];
-        let rows = runs.iter().flat_map(|run| run.rows(format));
+        let rows = runs.iter().flat_map(|run| run_rows(run, format));
         args.output.print(&report, &header, rows)?;
     } else {
         let entries = workloads.iter().chain(runs.iter().map(|run| &run.entry));
-        let rows = entries.flat_map(|entry| entry.rows(format));
-        args.output.print(&report, &usage::HEADER, rows)?;
+        let rows = entries.flat_map(|entry| entry_rows(entry, format));
+        args.output.print(&report, &HEADER, rows)?;
     }
     if workloads.is_empty() && runs.is_empty() {
         eprintln!(
@@ -106,141 +93,124 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn list_runs(
-    args: &Args,
-    reader: &Reader,
-    log: &UsageLog,
-    period: &Period,
-) -> anyhow::Result<Vec<Run>> {
-    let now = SystemClock.now().wall;
-    let (names, mut runs) = ([args.app.as_deref(), args.run.as_deref()], Vec::new());
-    reader.visit_runs(period, names, |ranks| {
-        Run::of(ranks, now, args.top, log, period).map(|run| runs.push(run))
-    })?;
-    runs.sort_by(|a, b| a.first_seen.total_cmp(&b.first_seen));
-    Ok(runs)
+/// For the columns of [`HEADER`] from `gpu_hours` to `xids`, each with its name.
+fn cells(figures: &Figures) -> impl Iterator<Item = (&'static str, Cell)> + use<> {
+    let xids = figures.xids.iter().map(|(code, count)| match count {
+        1 => code.to_string(),
+        _ => format!("{code}x{count}"),
+    });
+    let cells = [
+        Cell::number(figures.gpu_hours, Unit::None),
+        Cell::number(figures.utilization, Unit::Ratio),
+        Cell::number(figures.idle_hours, Unit::None),
+        Cell::number(figures.peak_memory_bytes, Unit::Bytes),
+        Cell::number(figures.energy_joules, Unit::Joules),
+        Cell::number(figures.throttled_seconds, Unit::Seconds),
+        list(xids),
+    ];
+    HEADER[7..].iter().copied().zip(cells)
 }
 
-fn silence(rank: &AppRun, now: Timestamp) -> Duration {
-    now.since(rank.last_seen).unwrap_or_default()
+/// In detail, a row for each GPU. Only a table has their sum too, as CSV is there to be summed.
+fn entry_rows(entry: &Entry, format: Format) -> Vec<Vec<Cell>> {
+    let has_sum = entry.by_gpu.is_empty() || entry.by_gpu.len() > 1 && format == Format::Table;
+    let entries = entry.by_gpu.iter().chain(has_sum.then_some(entry));
+    entries.map(|entry| entry_row(entry, format)).collect()
 }
 
-impl Run {
-    fn of(
-        ranks: &[AppRun],
-        now: Timestamp,
-        top: usize,
-        log: &UsageLog,
-        period: &Period,
-    ) -> anyhow::Result<Self> {
-        let AppRun { app, run, .. } = &ranks[0];
-        let pushes = ranks
-            .iter()
-            .map(|rank| Push::from_json(rank.statistics.as_bytes()));
-        let pushes = pushes.collect::<Result<Vec<Push>, _>>().with_context(|| {
-            format!("cannot read the run {run:?} of {app:?}; if a newer release stored it, upgrade gpuvitals")
-        })?;
-        let mut summary = Summary::of(&pushes);
-        summary.instructions.truncate(top);
-        summary.instructions.shrink_to_fit();
-        let first_seen = ranks
-            .iter()
-            .map(|rank| rank.first_seen)
-            .min()
-            .unwrap_or(now);
-        let last_seen = ranks.iter().map(|rank| rank.last_seen).max().unwrap_or(now);
-        let gpus: BTreeSet<Uuid> = ranks.iter().filter_map(|rank| rank.gpu.clone()).collect();
-        let used = log.within(&Period {
-            start: first_seen.max(period.start),
-            end: last_seen.min(period.end),
-            gpus: Some(gpus.iter().filter(|gpu| period.has(gpu)).cloned().collect()),
-        })?;
-        let (first_seen, last_seen) = (first_seen.as_seconds(), last_seen.as_seconds());
-        Ok(Self {
-            app: app.clone(),
-            run: run.clone(),
-            ranks: ranks.len(),
-            gpus,
-            first_seen,
-            last_seen,
-            entry: Entry::of_run(app, run, (first_seen, last_seen), &used),
-            // Only a running daemon marks a silent rank as ended.
-            ended: ranks
-                .iter()
-                .all(|rank| rank.ended || silence(rank, now) >= limits::SILENCE),
-            summary,
-        })
-    }
+fn entry_row(entry: &Entry, format: Format) -> Vec<Cell> {
+    let names = [entry.kind, &entry.name, &entry.namespace, &entry.container];
+    let mut row = Vec::from(names.map(Cell::text));
+    row.push(list(entry.indices.iter()));
+    row.extend([entry.first_seen, entry.last_seen].map(|seen| time(seen, format)));
+    row.extend(cells(&entry.figures).map(|(_, cell)| cell));
+    row.push(list(entry.unused_gpus.iter()));
+    row
+}
 
-    /// One row a value. A table names the run and each group once; CSV names them in every row.
-    fn rows(&self, format: Format) -> Vec<Vec<Cell>> {
-        let time = |seconds| usage::time(seconds, format);
-        let about = |name, value| ("run", name, value, Cell::Empty);
-        let mut values = vec![
-            about("first_seen", time(self.first_seen)),
-            about("last_seen", time(self.last_seen)),
-            about("ended", Cell::text(self.ended)),
-            about("ranks", Cell::text(self.ranks)),
-        ];
-        let summary = &self.summary;
-        values.extend(self.gpus.iter().map(|gpu| about("gpu", Cell::text(gpu))));
-        let efficiency = summary
-            .parallel_efficiency
-            .map(|ratio| Cell::Number(ratio, Unit::Ratio));
-        values.extend(efficiency.map(|ratio| about("parallel_efficiency", ratio)));
-        let known = self
-            .entry
-            .figures
-            .cells()
-            .filter(|(_, cell)| !matches!(cell, Cell::Empty));
-        values.extend(known.map(|(name, cell)| about(name, cell)));
-        let of = |group| {
-            move |(field, value): (&'static Field, f64)| {
-                (
-                    group,
-                    field.name,
-                    Cell::Number(value, crate::apps::metric_of(field).unit),
-                    Cell::Empty,
-                )
-            }
-        };
-        values.extend(summary.distributed.in_base_units().map(of("distributed")));
-        values.extend(
-            summary
-                .gpu_statistics
-                .in_base_units()
-                .map(of("gpu_statistics")),
+/// One row a value. A table names the run and each group once; CSV names them in every row.
+fn run_rows(run: &Run, format: Format) -> Vec<Vec<Cell>> {
+    let time = |seconds| time(seconds, format);
+    let about = |name, value| ("run", name, value, Cell::Empty);
+    let mut values = vec![
+        about("first_seen", time(run.first_seen)),
+        about("last_seen", time(run.last_seen)),
+        about("ended", Cell::text(run.ended)),
+        about("ranks", Cell::text(run.ranks)),
+    ];
+    let summary = &run.summary;
+    values.extend(run.gpus.iter().map(|gpu| about("gpu", Cell::text(gpu))));
+    let efficiency = summary
+        .parallel_efficiency
+        .map(|ratio| Cell::Number(ratio, Unit::Ratio));
+    values.extend(efficiency.map(|ratio| about("parallel_efficiency", ratio)));
+    let known = cells(&run.entry.figures).filter(|(_, cell)| !matches!(cell, Cell::Empty));
+    values.extend(known.map(|(name, cell)| about(name, cell)));
+    let of = |group| {
+        move |(field, value): (&'static Field, f64)| {
+            (
+                group,
+                field.name,
+                Cell::Number(value, metric_of(field).unit),
+                Cell::Empty,
+            )
+        }
+    };
+    values.extend(summary.distributed.in_base_units().map(of("distributed")));
+    values.extend(
+        summary
+            .gpu_statistics
+            .in_base_units()
+            .map(of("gpu_statistics")),
+    );
+    values.extend(summary.copies.in_base_units().map(of("copies")));
+    values.extend(summary.allocator.in_base_units().map(of("allocator")));
+    values.extend(summary.instructions.iter().map(|each| {
+        let (seconds, calls) = (
+            Cell::Number(each.seconds.0, Unit::Seconds),
+            Cell::Number(each.count.0, Unit::None),
         );
-        values.extend(summary.copies.in_base_units().map(of("copies")));
-        values.extend(summary.allocator.in_base_units().map(of("allocator")));
-        values.extend(summary.instructions.iter().map(|each| {
-            let (seconds, calls) = (
-                Cell::Number(each.seconds.0, Unit::Seconds),
-                Cell::Number(each.count.0, Unit::None),
-            );
-            ("instructions", each.name.as_str(), seconds, calls)
-        }));
+        ("instructions", each.name.as_str(), seconds, calls)
+    }));
 
-        let mut previous = None;
-        let shown = |text: &str, is_new: bool| {
-            Cell::text(if is_new || format == Format::Csv {
-                text
-            } else {
-                ""
-            })
-        };
-        let rows = values.into_iter().map(|(group, name, value, calls)| {
-            let previous = previous.replace(group);
-            let [app, run] = [&self.app, &self.run].map(|name| shown(name, previous.is_none()));
-            vec![
-                app,
-                run,
-                shown(group, previous != Some(group)),
-                Cell::text(name),
-                value,
-                calls,
-            ]
-        });
-        rows.collect()
+    let mut previous = None;
+    let shown = |text: &str, is_new: bool| {
+        Cell::text(if is_new || format == Format::Csv {
+            text
+        } else {
+            ""
+        })
+    };
+    let rows = values.into_iter().map(|(group, name, value, calls)| {
+        let previous = previous.replace(group);
+        let [app, run] = [&run.app, &run.run].map(|name| shown(name, previous.is_none()));
+        vec![
+            app,
+            run,
+            shown(group, previous != Some(group)),
+            Cell::text(name),
+            value,
+            calls,
+        ]
+    });
+    rows.collect()
+}
+
+/// Spaces, since a spreadsheet would take `0,1` for a number.
+fn list(items: impl Iterator<Item = impl ToString>) -> Cell {
+    let texts: Vec<String> = items.map(|item| item.to_string()).collect();
+    match texts.is_empty() {
+        true => Cell::Empty,
+        false => Cell::Text(texts.join(" ")),
+    }
+}
+
+/// Local time in a table, and Unix seconds in CSV.
+fn time(seconds: f64, format: Format) -> Cell {
+    match jiff::Timestamp::from_second(seconds as i64) {
+        Ok(time) if format == Format::Table => {
+            Cell::text(TimeZone::system().to_datetime(time).strftime("%F %T"))
+        }
+        _ => Cell::Number(seconds, Unit::None),
     }
 }

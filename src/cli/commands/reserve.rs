@@ -11,7 +11,7 @@ use clap::ArgGroup;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::flags::{DataDir, RunDir};
+use crate::cli::flags::{DataDir, RootFs, RunDir};
 use crate::model::Selection;
 use crate::probe;
 use crate::reservations::GpuPool;
@@ -25,6 +25,8 @@ pub struct Args {
     /// Keep the reservation until `gpuvitals free --job ID` or a reboot
     #[arg(long, env = "GPUVITALS_JOB", value_name = "ID", value_parser = job_id, group = "holder")]
     job: Option<String>,
+    #[command(flatten)]
+    rootfs: RootFs,
     #[command(flatten)]
     data_dir: DataDir,
     #[command(flatten)]
@@ -43,7 +45,7 @@ pub fn job_id(text: &str) -> Result<String, &'static str> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Claims name UUIDs, since a cgroup renumbers the GPUs that it leaves visible.
-    let gpus = probe::survey(&[], Duration::from_secs(20))?.inventory();
+    let gpus = probe::survey(&args.rootfs.rootfs, &[], Duration::from_secs(20))?.inventory();
     let pool = GpuPool::new(gpus, args.run_dir.claims(&args.data_dir));
     let reservation = pool.reserve(&args.gpus, args.job.as_deref())?;
     if !reservation.clear {

@@ -50,6 +50,8 @@ pub struct Args {
     #[arg(value_name = "LIST", default_value = "native")]
     metric_names: Vec<Names>,
     #[command(flatten)]
+    rootfs: flags::RootFs,
+    #[command(flatten)]
     data_dir: DataDir,
     #[command(flatten)]
     run_dir: RunDir,
@@ -116,13 +118,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         web_config_file: args.web_config_file,
         push_address: args.push_address,
         push_token: push_token.transpose()?,
-        probe: args.probe.options(args.gpus, args.interval),
+        probe: args
+            .probe
+            .options(args.gpus, args.interval, &args.rootfs.rootfs),
         workloads: WorkloadOptions {
-            sources: args.workload_sources.into(),
+            sources: args.workload_sources.under(&args.rootfs.rootfs),
             limits: args.workload_limits.into(),
             claims: claims.clone(),
             interval: args.interval,
-            demo: args.demo,
         },
         bench: args.bench.options(args.interval, &data_dir, claims),
         metric_names: args.metric_names,

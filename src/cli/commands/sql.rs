@@ -31,7 +31,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "-" => io::read_to_string(io::stdin())?,
         _ => args.query,
     };
-    let sql = Sql::open(&args.data_dir.path()?, &text)?;
+    let sql = Sql::open(&args.data_dir.path_to_read()?, &text)?;
     let columns = sql.columns()?;
     stream(|out| match args.output.format {
         Format::Table => {

@@ -1,6 +1,7 @@
 //! Flags and value types that several subcommands share.
 
 pub mod bench;
+pub mod filter;
 pub mod probe;
 pub mod workloads;
 use std::path::{Path, PathBuf};
@@ -9,9 +10,12 @@ use anyhow::Context;
 use bytesize::ByteSize;
 use clap::Args;
 
+use crate::history::{self, Reader};
 use crate::reservations::Claims;
 
 pub const WEB_ADDRESS: &str = ":9480";
+/// The systemd unit and the image both keep the history here.
+const SERVICE_DATA_DIR: &str = "/var/lib/gpuvitals";
 const HOST_RUN_DIR: &str = "/run/gpuvitals";
 
 #[derive(Args, Clone, Debug)]
@@ -33,6 +37,34 @@ impl DataDir {
             .context("this user has no home directory for the history; pass --data-dir")?;
         Ok(state.join("gpuvitals"))
     }
+
+    /// Gives the directory to read, which without the flag may be that of the host's service.
+    pub fn path_to_read(&self) -> anyhow::Result<PathBuf> {
+        if self.data_dir.is_some() {
+            return self.path();
+        }
+        let (path, note) = history::locate(self.path().ok(), SERVICE_DATA_DIR.as_ref());
+        note.inspect(|note| eprintln!("{note}"));
+        path.map_or_else(|| self.path(), Ok)
+    }
+
+    pub fn reader(&self) -> anyhow::Result<Reader> {
+        Ok(Reader::open(&self.path_to_read()?)?)
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct RootFs {
+    /// Directory that holds the host's /sys, /proc and /dev, as in node_exporter
+    #[arg(long = "path.rootfs", env = "GPUVITALS_PATH_ROOTFS", value_parser = directory)]
+    #[arg(value_name = "DIR", default_value = "/")]
+    pub rootfs: PathBuf,
+}
+
+fn directory(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text))
+        .filter(|path| path.is_dir())
+        .ok_or("there is no such directory")
 }
 
 #[derive(Args, Clone, Debug)]

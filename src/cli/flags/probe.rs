@@ -1,19 +1,12 @@
-//! The probe's flags, and the hidden subcommand that is the probe child.
+//! The probe's flags.
 
-use std::process::ExitCode;
+use std::path::Path;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::model::{Selection, parse_duration};
-use crate::probe::{self, Group, Options};
-
-#[derive(clap::Args, Debug)]
-pub struct Args {}
-
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    match probe::run_child()? {}
-}
+use crate::probe::{Group, Options};
 
 #[derive(clap::Args, Debug)]
 pub struct Disable {
@@ -32,7 +25,8 @@ pub struct Flags {
     /// Shut down, for the container to be restarted, when access to the GPUs has been withdrawn
     #[arg(
         long = "probe.exit-when-denied",
-        env = "GPUVITALS_PROBE_EXIT_WHEN_DENIED"
+        env = "GPUVITALS_PROBE_EXIT_WHEN_DENIED",
+        value_parser = clap::builder::BoolishValueParser::new()
     )]
     exit_when_denied: bool,
 }
@@ -45,13 +39,14 @@ impl Disable {
 }
 
 impl Flags {
-    pub fn options(&self, selection: Selection, interval: Duration) -> Options {
+    pub fn options(&self, selection: Selection, interval: Duration, rootfs: &Path) -> Options {
         Options {
             selection,
             interval,
             groups: self.disable.remaining(),
             idle_pause: self.idle_pause,
             exit_when_denied: self.exit_when_denied,
+            rootfs: rootfs.into(),
         }
     }
 }

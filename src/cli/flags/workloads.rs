@@ -1,27 +1,16 @@
 //! The flags for workloads.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgMatches, Command, FromArgMatches};
 
-use crate::workloads::{Limits, Sources};
+use crate::workloads::{HolderSource, Limits, Sources, sources};
 
 #[derive(clap::Args, Debug)]
 pub struct SourceFlags {
-    /// The kubelet's pod-resources socket, usually /var/lib/kubelet/pod-resources/kubelet.sock
-    #[arg(
-        long = "workloads.kubelet-socket",
-        env = "GPUVITALS_WORKLOADS_KUBELET_SOCKET"
-    )]
-    #[arg(value_name = "SOCKET")]
-    kubelet_socket: Option<PathBuf>,
-    /// dcgm-exporter's job-mapping directory: a file for each GPU, with a job a line
-    #[arg(
-        long = "workloads.job-mapping-dir",
-        env = "GPUVITALS_WORKLOADS_JOB_MAPPING_DIR"
-    )]
-    #[arg(value_name = "DIR")]
-    job_mapping_dir: Option<PathBuf>,
+    #[command(flatten)]
+    holders: HolderFlags,
     /// The kubelet's links to container logs, whose names give the pod of a process
     #[arg(
         long = "workloads.container-log-dir",
@@ -43,13 +32,47 @@ pub struct LimitFlags {
     processes: bool,
 }
 
-impl From<SourceFlags> for Sources {
-    fn from(flags: SourceFlags) -> Self {
-        Self {
-            kubelet_socket: flags.kubelet_socket,
-            job_mapping_dir: flags.job_mapping_dir,
-            container_log_dir: flags.container_log_dir,
+impl SourceFlags {
+    pub fn under(self, rootfs: &Path) -> Sources {
+        Sources {
+            holders: self.holders.0,
+            container_log_dir: self.container_log_dir,
+            proc_dir: rootfs.join("proc"),
         }
+    }
+}
+
+/// There is one flag for each source of holders.
+#[derive(Debug)]
+struct HolderFlags(Vec<(&'static HolderSource, PathBuf)>);
+
+impl clap::Args for HolderFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(sources::ALL.iter().map(|source| {
+            Arg::new(source.flag)
+                .long(source.flag)
+                .env(source.variable)
+                .value_name(source.value_name)
+                .help(source.help)
+                .value_parser(clap::value_parser!(PathBuf))
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for HolderFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |&source: &&'static HolderSource| {
+            Some((source, matches.get_one::<PathBuf>(source.flag)?.clone()))
+        };
+        Ok(Self(sources::ALL.iter().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|given| *self = given)
     }
 }
 

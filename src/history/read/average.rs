@@ -119,13 +119,17 @@ impl Grid {
 
 impl Reader {
     pub fn average(&self, query: &Query) -> Result<Average> {
-        let (metric, range, step) = (query.metric()?, query.range()?, query.step_ms()?);
+        let unnamed = || Error::Query("name a metric, such as gpu_power_watts".into());
+        let (metric, range) = (query.metric.ok_or_else(unnamed)?, query.range());
+        let step = query
+            .step
+            .map(|step| step.as_millis().clamp(1, i64::MAX as u128 / 4) as i64);
         let db = &*self.db.unchecked_transaction()?;
         let (mut finder, mut gpu_id) = (Finder::default(), None);
         let limits = (range.0.unwrap_or(i64::MIN), range.1.unwrap_or(i64::MAX));
         let mut found = Vec::new();
         let mut stored = (i64::MAX, i64::MIN);
-        for series in query.series(db, Some(metric))? {
+        for series in query.series(db)? {
             if gpu_id.replace(series.gpu_id) != Some(series.gpu_id) {
                 finder.forget_blocks();
             }

@@ -2,6 +2,7 @@
 
 pub mod average;
 pub mod query;
+pub mod query_text;
 pub mod reader;
 pub mod samples_table;
 pub mod scan;

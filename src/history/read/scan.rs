@@ -79,11 +79,10 @@ impl Reader {
         query: &Query,
         mut each: impl FnMut(&StoredSeries, &Column) -> Result<(), E>,
     ) -> Result<(), E> {
-        let metric = (!query.metric.is_empty()).then(|| query.metric());
-        let (start, end) = query.range()?;
+        let (start, end) = query.range();
         let db = &*self.db.unchecked_transaction().map_err(Error::from)?;
         let range = (start.unwrap_or(i64::MIN), end.unwrap_or(i64::MAX));
-        let mut scan = Scan::new(query.series(db, metric.transpose()?)?, range);
+        let mut scan = Scan::new(query.series(db)?, range);
         let finder = Finder::default();
         while scan.advance(db, &finder)?
             && let Some(series) = &scan.series

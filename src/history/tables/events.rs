@@ -1,10 +1,18 @@
-//! What the status page looks up.
+//! The table of events, such as XIDs.
 
-use rusqlite::OptionalExtension;
+use rusqlite::Connection;
 
 use crate::history::{Reader, Result};
 use crate::model::{Event, Timestamp, Uuid};
 
+pub fn add_event(db: &Connection, event: &Event) -> Result<()> {
+    let uuid = event.gpu.as_ref().map(|uuid| uuid.as_str());
+    db.prepare_cached("INSERT INTO event_log VALUES (NULL, ?, ?, ?, ?, ?)")?
+        .execute((event.time.0, uuid, &event.kind, event.code, &event.message))?;
+    Ok(())
+}
+
+#[doc(hidden)]
 impl Reader {
     /// The latest XIDs of one GPU or of all, newest first.
     pub fn recent_xids(&self, gpu: Option<&Uuid>, limit: u32) -> Result<Vec<Event>> {
@@ -22,20 +30,5 @@ impl Reader {
             })
         })?;
         Ok(events.collect::<Result<_, _>>()?)
-    }
-
-    /// Why the result that was finished at this time has its verdict.
-    pub fn verdict_reason(
-        &self,
-        gpu: &Uuid,
-        benchmark: &str,
-        finished: Timestamp,
-    ) -> Result<Option<String>> {
-        let mut select = self.db.prepare_cached(
-            "SELECT reason FROM benchmark_log
-             WHERE uuid = ? AND finished_ms = ? AND benchmark = ? ORDER BY id DESC",
-        )?;
-        let key = (gpu.as_str(), finished.0, benchmark);
-        Ok(select.query_row(key, |row| row.get(0)).optional()?)
     }
 }

@@ -134,18 +134,19 @@ impl Period {
     }
 }
 
+#[doc(hidden)]
 impl Reader {
     /// The query's range and GPUs.
     pub fn period(&self, query: &Query) -> Result<Period> {
-        let (start, end) = query.range()?;
-        let selection = query.selection()?;
+        let (start, end) = query.range();
+        let selection = &query.gpus;
         let uuid = |id| {
             let select = "SELECT coalesce(uuid, '') FROM gpus WHERE id = ?";
             let uuid: String = self.db.query_row(select, [id], |row| row.get(0))?;
             Ok(uuid.as_str().into())
         };
         let uuids = || -> Result<Vec<Uuid>> {
-            let ids = crate::history::series::select_gpus(&self.db, &selection)?;
+            let ids = crate::history::series::select_gpus(&self.db, selection)?;
             ids.into_iter().map(uuid).collect()
         };
         Ok(Period {

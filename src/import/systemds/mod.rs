@@ -2,6 +2,7 @@
 //! else a log holds.
 
 mod fields;
+pub mod runs;
 mod table;
 #[cfg(test)]
 mod tests;

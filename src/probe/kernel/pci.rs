@@ -48,8 +48,8 @@ impl Binding {
 }
 
 impl RootFs {
-    pub fn new() -> Self {
-        Self(std::env::var_os("GPUVITALS_SYSTEM_ROOT").map_or("/".into(), PathBuf::from))
+    pub fn new(root: &Path) -> Self {
+        Self(root.into())
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -138,9 +138,4 @@ pub fn nvml_bus_id(address: &str) -> String {
 
 fn word(folder: &Path, file: &str) -> Option<String> {
     Some(fs::read_to_string(folder.join(file)).ok()?.trim().into())
-}
-
-/// Where processes are looked up.
-pub fn proc_dir() -> PathBuf {
-    RootFs::new().path("proc")
 }

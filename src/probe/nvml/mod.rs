@@ -37,7 +37,7 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
         print(panic);
         child::die()
     }));
-    let rootfs = RootFs::new();
+    let rootfs = RootFs::new(&request.options.rootfs);
     let attach = || {
         let nvml: &Nvml = Box::leak(Box::new(Nvml::init()?));
         match nvml.device_count()? {

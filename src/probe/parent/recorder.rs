@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::gpu_state::{Reads, State};
 use super::inventory::Inventory;
 use super::survey::{HUNG, trouble};
-use super::xid_counts;
 use super::xid_counts::XidSource;
 use crate::model::catalogue::readings::*;
 use crate::model::{
@@ -317,7 +316,7 @@ impl Recorder {
     fn xid(&mut self, uuid: &Uuid, code: u32, source: XidSource, now: Moment) {
         let state = self.gpus.get_mut(uuid);
         if let Some(code) = state.and_then(|state| state.xid(code, source, now)) {
-            let meaning = xid_counts::meaning(code);
+            let meaning = crate::model::xid_meaning(code);
             tracing::warn!("{}: XID {code}, {meaning}", self.title(uuid));
             self.event(Some(uuid), "xid", Some(code.into()), meaning.into(), now);
         }

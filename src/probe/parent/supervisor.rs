@@ -60,7 +60,7 @@ struct Backoff {
 }
 
 pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
-    let rootfs = RootFs::new();
+    let rootfs = RootFs::new(&options.rootfs);
     // Without the right to read it, NVML is the only witness; `doctor` says so.
     let wanted = options.groups.contains(&Group::KernelLog);
     let mut log = wanted.then(|| KernelLog::open(&rootfs).ok()).flatten();

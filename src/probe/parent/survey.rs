@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -63,9 +64,10 @@ impl Survey {
 }
 
 /// Reads `groups` from every GPU once. It returns early unless something hangs.
-pub fn survey(groups: &[Group], timeout: Duration) -> Result<Survey, SurveyError> {
+pub fn survey(rootfs: &Path, groups: &[Group], timeout: Duration) -> Result<Survey, SurveyError> {
     let options = Options {
         groups: groups.into(),
+        rootfs: rootfs.into(),
         ..Options::default()
     };
     let request = Request {
@@ -198,7 +200,7 @@ impl SurveyCollector {
             denied: self.inventory.denied(),
             unlisted: self.inventory.unlisted().into_iter().cloned().collect(),
             kernel_log: logged
-                .then(|| KernelLog::open(&RootFs::new()).err())
+                .then(|| KernelLog::open(&RootFs::new(&self.request.options.rootfs)).err())
                 .flatten(),
         })
     }

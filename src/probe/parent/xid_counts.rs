@@ -1,53 +1,15 @@
-//! XID errors: what they mean, and counting each once although two sources report it.
+//! Counts each XID once, although two sources report it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::model::catalogue::readings::{XID_ERRORS, XID_LAST, XID_TIMESTAMP};
-use crate::model::{Moment, Sample};
+use crate::model::{HARDWARE_XIDS, Moment, Sample, xid_meaning};
 
-/// These have a series from the start, so that `increase` sees the first one.
-pub const HARDWARE_FAULTS: [u32; 13] = [48, 62, 63, 64, 74, 79, 92, 94, 95, 119, 120, 140, 143];
 /// Real codes end far below this. The others are counted under it, so that series stay bounded.
 const UNKNOWN: u32 = 999;
 /// The two sources report one error within this time.
 const ECHO: Duration = Duration::from_secs(5);
-
-pub fn meaning(code: u32) -> &'static str {
-    match code {
-        0 => "none",
-        8 => "GPU stopped processing",
-        13 => "graphics engine exception, mostly a program's fault",
-        31 => "memory page fault, mostly a program's fault",
-        32 => "corrupt command stream",
-        38 => "driver firmware error",
-        43 => "a program's work was stopped after its fault",
-        45 => "work cleaned up after an earlier error or a kill",
-        48 => "uncorrectable ECC error",
-        54 => "auxiliary power is not connected",
-        56 => "display engine error",
-        61 => "microcontroller warning",
-        62 => "microcontroller halted",
-        63 => "memory row or page set aside after ECC errors",
-        64 => "memory row or page could not be set aside",
-        68 => "video decoder exception",
-        69 => "graphics engine class error",
-        74 | 144..=150 => "NVLink error",
-        79 => "GPU has fallen off the bus",
-        92 => "many correctable ECC errors",
-        94 => "contained memory error",
-        95 => "uncontained memory error",
-        109 => "context switch timed out",
-        110 => "security fault",
-        119 => "GSP firmware did not answer",
-        120 => "GSP firmware error",
-        121 => "corrected error on the link to the CPU",
-        140 => "ECC error without recovery",
-        143 => "GPU failed to initialize",
-        154 => "the recovery action has changed",
-        _ => "see NVIDIA's XID catalog",
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XidSource {
@@ -104,13 +66,13 @@ impl Xids {
             Sample::labelled(&XID_ERRORS, vec![code.to_string().into()], count as f64)
         };
         if self.listening {
-            let unseen = HARDWARE_FAULTS
+            let unseen = HARDWARE_XIDS
                 .iter()
                 .filter(|code| !self.codes.contains_key(code));
             samples.extend(unseen.map(|&code| count(code, 0)));
         }
         for (&code, tally) in &self.codes {
-            let labels = vec![code.to_string().into(), meaning(code).into()];
+            let labels = vec![code.to_string().into(), xid_meaning(code).into()];
             samples.push(count(code, tally.count));
             samples.push(Sample::labelled(
                 &XID_TIMESTAMP,
@@ -119,7 +81,7 @@ impl Xids {
             ));
         }
         if !samples.is_empty() {
-            let labels = vec![meaning(self.last).into()];
+            let labels = vec![xid_meaning(self.last).into()];
             samples.push(Sample::labelled(&XID_LAST, labels, self.last.into()));
         }
         samples

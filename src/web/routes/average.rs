@@ -13,13 +13,13 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::readers::Queries;
-use crate::history::Query;
+use crate::history::QueryText;
 use crate::web::{Problem, limits};
 
 /// Room is counted in whole multiples of this, so that a small answer needs none.
 const WINDOWS_A_PERMIT: usize = 1000;
 
-pub fn routes(queries: Arc<Queries>) -> Router {
+pub(in crate::web) fn routes(queries: Arc<Queries>) -> Router {
     let room = Semaphore::new(limits::UNREAD_WINDOWS / WINDOWS_A_PERMIT);
     Router::new()
         .route("/api/v1/average", get(average))
@@ -28,9 +28,9 @@ pub fn routes(queries: Arc<Queries>) -> Router {
 
 async fn average(
     State((queries, room)): State<(Arc<Queries>, Arc<Semaphore>)>,
-    query: Result<extract::Query<Query>, QueryRejection>,
+    query: Result<extract::Query<QueryText>, QueryRejection>,
 ) -> Result<impl IntoResponse, Problem> {
-    let query = query?;
+    let query = query?.parse()?;
     let answer = queries.run(move |reader| {
         let average = reader.average(&query)?;
         let windows = average.series.iter().map(|series| series.windows.len());

@@ -1,6 +1,5 @@
 //! The routes of the scrape port.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -14,8 +13,7 @@ use axum::routing::get;
 use super::average;
 use super::readers::Queries;
 use crate::exposition::{self, Exposition};
-use crate::model::Clock;
-use crate::monitor::SharedMonitor;
+use crate::host::Host;
 use crate::web::server::gzip::Gzip;
 use crate::web::{Problem, status};
 
@@ -28,29 +26,8 @@ const HEALTHY: &str = "/-/healthy";
 const READY: &str = "/-/ready";
 pub const PROBES: [&str; 2] = [HEALTHY, READY];
 
-pub type Hook = Arc<dyn Fn() + Send + Sync>;
-
-/// What the routes answer from.
-#[derive(Clone)]
-pub struct Sources {
-    pub host: String,
-    pub is_demo: bool,
-    pub monitor: SharedMonitor,
-    pub clock: Arc<dyn Clock>,
-    pub data_dir: PathBuf,
-    /// Brings the monitor up to date. It touches memory only.
-    pub before_scrape: Hook,
-    /// Brings the history up to date. It may wait for the disk.
-    pub before_query: Hook,
-    /// Whether the monitor may have pushes that the history has not committed.
-    pub has_unsaved_runs: Arc<dyn Fn() -> bool + Send + Sync>,
-}
-
 struct Scrape {
-    monitor: SharedMonitor,
-    clock: Arc<dyn Clock>,
-    before_scrape: Hook,
-    has_unsaved_runs: Arc<dyn Fn() -> bool + Send + Sync>,
+    host: Arc<Host>,
     queries: Arc<Queries>,
     started: Instant,
     writers: Mutex<(Exposition, Gzip)>,
@@ -58,26 +35,23 @@ struct Scrape {
 
 impl Scrape {
     fn is_starting(&self, at_most: Duration) -> bool {
-        self.started.elapsed() < at_most && !self.monitor.lock().has_first_readings()
+        self.started.elapsed() < at_most && !self.host.has_first_readings()
     }
 }
 
-pub fn routes(sources: Sources, exposition: Exposition) -> Router {
+pub fn routes(host: Arc<Host>, exposition: Exposition) -> Router {
     let elsewhere = async || {
         let text = "no such page: metrics are at /metrics, and pushes go to --push.listen-address";
         Problem::new(StatusCode::NOT_FOUND, text)
     };
-    let queries = Queries::new(sources.data_dir.clone(), sources.before_query.clone());
-    let status = status::routes(sources.clone(), queries.clone());
+    let queries = Queries::new(host.clone());
+    let status = status::routes(host.clone(), queries.clone());
     Router::new()
         .route("/metrics", get(metrics))
         .route(HEALTHY, get("healthy\n"))
         .route(READY, get(ready))
         .with_state(Arc::new(Scrape {
-            monitor: sources.monitor,
-            clock: sources.clock,
-            before_scrape: sources.before_scrape,
-            has_unsaved_runs: sources.has_unsaved_runs,
+            host,
             queries: queries.clone(),
             started: Instant::now(),
             writers: Mutex::new((exposition, Gzip::default())),
@@ -104,17 +78,17 @@ async fn metrics(
     }
     let page = render(&scrape, &request);
     // What a scrape has shown must not count again after a crash.
-    if (scrape.has_unsaved_runs)() {
+    if scrape.host.history.has_unsaved_runs() {
         scrape.queries.commit().await;
     }
     page
 }
 
 fn render(scrape: &Scrape, request: &HeaderMap) -> Result<Response, Problem> {
-    (scrape.before_scrape)();
+    let snapshot = scrape.host.snapshot();
     let writers = scrape.writers.lock();
     let (exposition, gzip) = &mut *writers.unwrap_or_else(PoisonError::into_inner);
-    let page = exposition.render(&scrape.monitor.lock(), scrape.clock.now());
+    let page = exposition.render(&snapshot);
     let page = page.map_err(Problem::internal)?;
     let headers = [(CONTENT_TYPE, exposition::CONTENT_TYPE)];
     Ok((headers, gzip.respond(request, page)?).into_response())

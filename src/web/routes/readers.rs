@@ -1,17 +1,15 @@
 //! Reads the history for requests, a few at a time and off the thread that answers scrapes.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
 
-use super::metrics::Hook;
 use crate::history::{self, Reader};
+use crate::host::Host;
 use crate::web::{BlockingPool, HISTORY_IS_BUSY, Problem, limits};
 
-pub struct Queries {
-    data_dir: PathBuf,
-    before_query: Hook,
+pub(in crate::web) struct Queries {
+    host: Arc<Host>,
     pool: BlockingPool,
     /// Apart from the queries, which may take long.
     commits: BlockingPool,
@@ -20,10 +18,9 @@ pub struct Queries {
 }
 
 impl Queries {
-    pub fn new(data_dir: PathBuf, before_query: Hook) -> Arc<Self> {
+    pub fn new(host: Arc<Host>) -> Arc<Self> {
         Arc::new(Self {
-            data_dir,
-            before_query,
+            host,
             pool: BlockingPool::new(limits::QUERIES, HISTORY_IS_BUSY),
             commits: BlockingPool::new(1, HISTORY_IS_BUSY),
             idle_readers: Mutex::default(),
@@ -36,9 +33,9 @@ impl Queries {
     ) -> Result<T, Problem> {
         let own = self.clone();
         let work = move || {
-            (own.before_query)();
+            own.host.history.flush();
             let idle = own.idle_readers().pop();
-            let reader = idle.map_or_else(|| Reader::open(&own.data_dir), Ok)?;
+            let reader = idle.map_or_else(|| Reader::open(&own.host.history.dir), Ok)?;
             let answer = query(&reader);
             own.idle_readers().push(reader);
             answer
@@ -48,9 +45,9 @@ impl Queries {
 
     /// Waits until all that was recorded is on the disk, unless the disk is slow or fails.
     pub async fn commit(&self) {
-        let before_query = self.before_query.clone();
+        let host = self.host.clone();
         let commit = self.commits.run(move || {
-            before_query();
+            host.history.flush();
             Ok(())
         });
         let _ = tokio::time::timeout(limits::COMMIT_TIME, commit).await;

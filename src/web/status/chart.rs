@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::present::{Card, Present};
+use super::view::View;
 use crate::history::Window;
 use crate::model::catalogue::readings::*;
-use crate::model::{Metric, Unit, readable};
+use crate::model::{GpuSnapshot, Metric, Unit, readable};
 
 const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 200.0;
@@ -46,19 +46,19 @@ pub static CHARTS: [Chart; 10] = [
 ];
 
 impl Chart {
-    pub fn is_on(&self, present: &Present) -> bool {
-        self.is_in_overview || present.is_close_up
+    pub fn is_on(&self, view: &View) -> bool {
+        self.is_in_overview || view.is_close_up
     }
 
     /// `span` is in Unix seconds; `times` labels it in a large chart.
     pub fn draw(
         &self,
-        card: &Card,
+        state: &GpuSnapshot,
         windows: &[Window],
         span: (i64, i64),
         times: Option<&[String; 3]>,
     ) -> Markup {
-        let now = card.value(self.metric);
+        let now = state.samples.value(self.metric);
         if now.is_none() && windows.is_empty() && !self.is_in_overview {
             return html! {};
         }
@@ -70,7 +70,7 @@ impl Chart {
         let limit = match self.metric.unit {
             Unit::Ratio => Some(1.0),
             Unit::Celsius => Some(100.0),
-            _ => self.limit.and_then(|limit| card.value(limit)),
+            _ => self.limit.and_then(|limit| state.samples.value(limit)),
         };
         let top = limit.unwrap_or(0.0).max(peak.unwrap_or(0.0));
         let [area, band, line] = paths(windows, span, top);

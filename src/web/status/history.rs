@@ -1,11 +1,12 @@
 //! What the page takes from the history.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::chart::{CHARTS, Chart};
-use super::present::Present;
+use super::view::View;
 use crate::history::{Query, Reader, Result, Window};
-use crate::model::{Event, Metric, Timestamp, Uuid};
+use crate::model::{Event, Metric, Selection, Timestamp, Uuid};
 
 pub const XIDS: u32 = 10;
 
@@ -46,26 +47,25 @@ impl Range {
 #[derive(Default)]
 pub struct Past {
     lines: HashMap<(Uuid, &'static Metric), Vec<Window>>,
-    reasons: HashMap<(Uuid, String), String>,
     pub xids: Vec<Event>,
 }
 
 impl Past {
-    pub fn read(reader: &Reader, present: &Present, range: &Range) -> Result<Self> {
-        let only = present.cards.first().filter(|_| present.is_close_up);
-        let only = only.map(|card| &card.gpu.uuid);
+    pub fn read(reader: &Reader, view: &View, range: &Range) -> Result<Self> {
+        let only = view.gpus.first().filter(|_| view.is_close_up);
+        let only = only.map(|state| &state.gpu.uuid);
         let mut past = Self {
             xids: reader.recent_xids(only, XIDS)?,
             ..Self::default()
         };
-        let (start, end) = range.span(present.now);
-        for Chart { metric, .. } in CHARTS.iter().filter(|chart| chart.is_on(present)) {
+        let (start, end) = range.span(view.now);
+        for Chart { metric, .. } in CHARTS.iter().filter(|chart| chart.is_on(view)) {
             let query = Query {
-                metric: metric.name.into(),
-                gpu: only.map(Uuid::to_string),
-                start: Some(start.to_string()),
-                end: Some(end.to_string()),
-                step: Some(format!("{}s", range.step)),
+                metric: Some(metric),
+                gpus: only.map(Selection::only).unwrap_or_default(),
+                start: Some(Timestamp(start * 1000)),
+                end: Some(Timestamp(end * 1000)),
+                step: Some(Duration::from_secs(range.step as u64)),
                 ..Query::default()
             };
             for series in reader.average(&query)?.series {
@@ -75,14 +75,6 @@ impl Past {
                 }
             }
         }
-        for card in &present.cards {
-            for outcome in card.outcomes() {
-                let (gpu, benchmark) = (&card.gpu.uuid, outcome.benchmark);
-                let reason = reader.verdict_reason(gpu, benchmark, outcome.finished)?;
-                let key = (gpu.clone(), benchmark.into());
-                past.reasons.extend(reason.map(|reason| (key, reason)));
-            }
-        }
         Ok(past)
     }
 
@@ -90,9 +82,5 @@ impl Past {
         self.lines
             .get(&(gpu.clone(), metric))
             .map_or(&[], |line| line)
-    }
-
-    pub fn reason(&self, gpu: &Uuid, benchmark: &str) -> Option<&String> {
-        self.reasons.get(&(gpu.clone(), benchmark.into()))
     }
 }

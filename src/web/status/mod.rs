@@ -1,10 +1,10 @@
-//! The status page at `/`. The present comes from the monitor, so it shows while the history fails.
+//! The status page at `/`. The present comes from a snapshot, so it shows while the history fails.
 
 mod chart;
 pub mod history;
 mod page;
-mod present;
 mod tables;
+mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,20 +18,20 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use history::{Past, RANGES};
 use page::Page;
-use present::Present;
 use serde::Deserialize;
+use view::View;
 
-use super::routes::metrics::Sources;
 use super::routes::readers::Queries;
 use super::server::gzip::Gzip;
 use super::{BlockingPool, Problem};
+use crate::host::Host;
 
 /// After this long, the page goes out without what the history has.
 const HISTORY_TIME: Duration = Duration::from_secs(4);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'";
 
 struct Status {
-    sources: Sources,
+    host: Arc<Host>,
     queries: Arc<Queries>,
     drawing: BlockingPool,
 }
@@ -42,7 +42,7 @@ struct Choice {
     gpu: Option<u32>,
 }
 
-pub(super) fn routes(sources: Sources, queries: Arc<Queries>) -> Router {
+pub(super) fn routes(host: Arc<Host>, queries: Arc<Queries>) -> Router {
     let file = |kind: &'static str, text: &'static str| get(([(CONTENT_TYPE, kind)], text));
     Router::new()
         .route("/", get(status))
@@ -52,7 +52,7 @@ pub(super) fn routes(sources: Sources, queries: Arc<Queries>) -> Router {
             file("text/javascript", include_str!("status.js")),
         )
         .with_state(Arc::new(Status {
-            sources,
+            host,
             queries,
             drawing: BlockingPool::new(1, "too many status pages are being drawn"),
         }))
@@ -74,18 +74,14 @@ async fn status(
         )
     })?;
     let (own, chosen) = (status.clone(), choice.gpu);
-    let look = move || {
-        let sources = &own.sources;
-        (sources.before_scrape)();
-        Ok(Present::of(&sources.monitor, sources.clock.now(), chosen))
-    };
-    let present = Arc::new(status.drawing.run(look).await?);
-    if let (Some(index), []) = (chosen, &*present.cards) {
+    let look = move || Ok(View::of(own.host.snapshot(), chosen));
+    let view = Arc::new(status.drawing.run(look).await?);
+    if let (Some(index), []) = (chosen, &*view.gpus) {
         let text = format!("there is no GPU {index} here; / lists them");
         return Err(Problem::new(StatusCode::NOT_FOUND, text));
     }
 
-    let shown = present.clone();
+    let shown = view.clone();
     let past = status
         .queries
         .run(move |reader| Ok(Past::read(reader, &shown, range)?));
@@ -95,10 +91,10 @@ async fn status(
     let own = status.clone();
     let draw = move || {
         let page = Page {
-            host: &own.sources.host,
-            is_demo: own.sources.is_demo,
+            host: &own.host.name,
+            is_demo: own.host.is_demo,
             range,
-            present: &present,
+            view: &view,
             past: past.as_ref().map_err(|problem| &*problem.1),
         };
         Gzip::default().respond(&request, page.draw().into_string())

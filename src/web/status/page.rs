@@ -5,8 +5,9 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::chart::CHARTS;
 use super::history::{Past, RANGES, Range};
-use super::present::{Card, Present};
-use crate::model::Timestamp;
+use super::view::View;
+use crate::health;
+use crate::model::{GpuSnapshot, Timestamp};
 
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E%3Cpath d='M0 9h4l2-6 4 11 2-5h4' fill='none' stroke='%23289' stroke-width='2'/%3E%3C/svg%3E";
 
@@ -14,21 +15,21 @@ pub struct Page<'a> {
     pub host: &'a str,
     pub is_demo: bool,
     pub range: &'static Range,
-    pub present: &'a Present,
+    pub view: &'a View,
     /// Or why there is none.
     pub past: Result<&'a Past, &'a str>,
 }
 
 impl Page<'_> {
     pub fn draw(&self) -> Markup {
-        let Present {
-            cards,
-            problems,
+        let View {
+            gpus,
+            host_problems,
             now,
             ..
-        } = self.present;
-        let close_up = cards.first().filter(|_| self.present.is_close_up);
-        let chosen = close_up.map(|card| card.gpu.index);
+        } = self.view;
+        let close_up = gpus.first().filter(|_| self.view.is_close_up);
+        let chosen = close_up.map(|state| state.gpu.index);
         let (start, end) = self.range.span(*now);
         let format = match self.range.seconds {
             ..3600 => "%H:%M:%S",
@@ -71,13 +72,13 @@ impl Page<'_> {
                         @if self.is_demo {
                             p.notice { "Demo: these GPUs are simulated. No figure here was measured." }
                         }
-                        @for problem in problems { p.notice.bad { (problem) } }
+                        @for problem in host_problems { p.notice.bad { (problem) } }
                         @if let Err(cause) = self.past {
-                            p.notice.bad { "Charts, reasons and XIDs are missing: " (cause) }
+                            p.notice.bad { "Charts and XIDs are missing: " (cause) }
                         }
-                        @if !cards.is_empty() {
+                        @if !gpus.is_empty() {
                             section #gpus.close-up[close_up.is_some()] {
-                                @for card in cards { (self.row(card, &times)) }
+                                @for state in gpus { (self.row(state, &times)) }
                             }
                             p.note {
                                 (times[0]) " to " (times[2]) ". Lines are means over "
@@ -90,8 +91,8 @@ impl Page<'_> {
                         (self.xids())
                         footer {
                             "gpuvitals " (env!("CARGO_PKG_VERSION"))
-                            @if let Some(card) = cards.first() {
-                                " · driver " (card.gpu.driver_version)
+                            @if let Some(state) = gpus.first() {
+                                " · driver " (state.gpu.driver_version)
                             }
                             " · " time { (local(*now, "%F %T %Z")) }
                             " · " a href="metrics" { "metrics" }
@@ -103,61 +104,63 @@ impl Page<'_> {
     }
 
     fn summary(&self) -> Markup {
-        let Present { cards, now, .. } = self.present;
-        let ailing = cards.iter().filter(|card| !card.faults(*now).is_empty());
-        let gpus = match cards.len() {
+        let View { gpus, now, .. } = self.view;
+        let ailing = gpus
+            .iter()
+            .filter(|state| !health::marks(state, *now).is_empty());
+        let gpus = match gpus.len() {
             1 => "1 GPU".into(),
             count => format!("{count} GPUs"),
         };
         html! {
             p #summary {
                 @match ailing.clone().count() {
-                    _ if self.present.is_close_up => {}
-                    _ if cards.is_empty() => span.tag.bad { "no GPUs" },
+                    _ if self.view.is_close_up => {}
+                    _ if gpus.is_empty() => span.tag.bad { "no GPUs" },
                     0 => span.tag.good { (gpus) ", no faults seen" },
                     1 => span.tag.bad { "1 of " (gpus) " needs attention" },
                     count => span.tag.bad { (count) " of " (gpus) " need attention" },
                 }
-                @if !self.present.is_close_up {
-                    @for card in ailing { " " (self.gpu_link(card)) }
+                @if !self.view.is_close_up {
+                    @for state in ailing { " " (self.gpu_link(state)) }
                 }
             }
         }
     }
 
-    fn row(&self, card: &Card, times: &[String; 3]) -> Markup {
-        let (gpu, faults) = (&card.gpu, card.faults(self.present.now));
-        let times = self.present.is_close_up.then_some(times);
-        let span = self.range.span(self.present.now);
+    fn row(&self, state: &GpuSnapshot, times: &[String; 3]) -> Markup {
+        let (gpu, faults) = (&state.gpu, health::marks(state, self.view.now));
+        let times = self.view.is_close_up.then_some(times);
+        let span = self.range.span(self.view.now);
         html! {
             article.ailing[!faults.is_empty()] id={ "gpu-" (gpu.index) } {
                 div.identity {
-                    h2 { (self.gpu_link(card)) }
+                    h2 { (self.gpu_link(state)) }
                     small { (gpu.name) }
-                    @if self.present.is_close_up {
+                    @if self.view.is_close_up {
                         small { (gpu.uuid.as_str()) }
                         @if let Some(address) = &gpu.pci_bus_id { small { (address) } }
                     }
                     p {
-                        @if let Some(activity) = card.activity() { span.tag { (activity) } }
+                        @if let Some(activity) = health::activity(state) { span.tag { (activity) } }
                         @for fault in &faults { span.tag.bad { (fault) } }
                     }
                 }
-                @for chart in CHARTS.iter().filter(|chart| chart.is_on(self.present)) {
+                @for chart in CHARTS.iter().filter(|chart| chart.is_on(self.view)) {
                     @let line = self.past.map(|past| past.line(&gpu.uuid, chart.metric));
-                    (chart.draw(card, line.unwrap_or_default(), span, times))
+                    (chart.draw(state, line.unwrap_or_default(), span, times))
                 }
             }
         }
     }
 
-    pub fn gpu_link(&self, card: &Card) -> Markup {
-        let index = card.gpu.index;
+    pub fn gpu_link(&self, state: &GpuSnapshot) -> Markup {
+        let index = state.gpu.index;
         html! { a href=(link(self.range, Some(index))) { "GPU\u{a0}" (index) } }
     }
 
     pub fn ago(&self, time: Timestamp) -> Markup {
-        let age = self.present.now.since(time).unwrap_or_default();
+        let age = self.view.now.since(time).unwrap_or_default();
         html! { time title=(local(time, "%F %T %Z")) { (duration(age.as_secs_f64())) " ago" } }
     }
 }

@@ -4,9 +4,9 @@ use maud::{Markup, html};
 
 use super::history::XIDS;
 use super::page::{Page, duration};
-use super::present::{Card, Outcome};
-use crate::model::catalogue::workloads::{BUSY, ENERGY, HELD, INFO, MEMORY_USED, PROCESSES};
-use crate::model::{Event, Metric, Sample, Unit, Verdict, readable};
+use crate::model::{
+    BenchResult, Event, GpuSnapshot, Unit, Verdict, Workload, WorkloadState, readable,
+};
 
 /// An absent cell is left empty. On a phone, each cell stands beside its column's name.
 fn table<const N: usize>(columns: [&str; N], rows: Vec<[Option<Markup>; N]>) -> Markup {
@@ -36,15 +36,15 @@ impl Page<'_> {
     /// The overview lists only what is not healthy.
     pub fn benchmarks(&self) -> Markup {
         let (mut rows, mut unlisted, mut untested) = (Vec::new(), Vec::new(), Vec::new());
-        for card in &self.present.cards {
-            untested.extend(card.outcomes().next().is_none().then_some(card));
-            let mut outcomes: Vec<Outcome> = card.outcomes().collect();
-            outcomes.sort_by_key(|outcome| outcome.verdict == Verdict::Healthy);
-            for outcome in outcomes {
-                if outcome.verdict == Verdict::Healthy && !self.present.is_close_up {
-                    unlisted.push(outcome.finished);
+        for state in &self.view.gpus {
+            untested.extend(state.results.is_empty().then_some(state));
+            let mut results = Vec::from_iter(&*state.results);
+            results.sort_by_key(|result| result.verdict == Verdict::Healthy);
+            for result in results {
+                if result.verdict == Verdict::Healthy && !self.view.is_close_up {
+                    unlisted.push(result.finished);
                 } else {
-                    rows.push(self.benchmark(card, &outcome));
+                    rows.push(self.benchmark(state, result));
                 }
             }
         }
@@ -71,7 +71,7 @@ impl Page<'_> {
                 @if !untested.is_empty() {
                     p.note {
                         "No results yet for "
-                        @for card in untested { (self.gpu_link(card)) ", " }
+                        @for state in untested { (self.gpu_link(state)) ", " }
                         "which " code { "gpuvitals bench" } " would measure now."
                     }
                 }
@@ -79,27 +79,32 @@ impl Page<'_> {
         }
     }
 
-    fn benchmark(&self, card: &Card, outcome: &Outcome) -> [Option<Markup>; 7] {
-        let is_healthy = outcome.verdict == Verdict::Healthy;
-        let past = self.past.ok();
-        let reason = past.and_then(|past| past.reason(&card.gpu.uuid, outcome.benchmark));
+    fn benchmark(&self, state: &GpuSnapshot, result: &BenchResult) -> [Option<Markup>; 7] {
+        let is_healthy = result.verdict == Verdict::Healthy;
         [
-            Some(self.gpu_link(card)),
-            text(outcome.benchmark),
+            Some(self.gpu_link(state)),
+            text(&result.benchmark),
             Some(
-                html! { span.tag.good[is_healthy].bad[!is_healthy] { (outcome.verdict.as_str()) } },
+                html! { span.tag.good[is_healthy].bad[!is_healthy] { (result.verdict.as_str()) } },
             ),
-            (outcome.value).and_then(|result| text(readable(result.value, result.metric.unit))),
-            (outcome.peak_share).and_then(|share| text(readable(share, Unit::Ratio))),
-            reason.and_then(text),
-            Some(self.ago(outcome.finished)),
+            (result.value).and_then(|value| text(readable(value, result.metric.unit))),
+            result
+                .peak_share()
+                .and_then(|share| text(readable(share, Unit::Ratio))),
+            text(&result.reason),
+            Some(self.ago(result.finished)),
         ]
     }
 
     pub fn workloads(&self) -> Markup {
         let mut rows = Vec::new();
-        for card in &self.present.cards {
-            rows.extend(card.all(&INFO).map(|info| self.workload(card, info)));
+        for state in &self.view.gpus {
+            rows.extend(
+                state
+                    .workloads
+                    .iter()
+                    .map(|used| self.workload(state, used)),
+            );
         }
         let columns = [
             "GPU",
@@ -120,29 +125,28 @@ impl Page<'_> {
         }
     }
 
-    fn workload(&self, card: &Card, info: &Sample) -> [Option<Markup>; 8] {
-        let [kind, name, namespace, container] = [0, 1, 2, 3].map(|at| &*info.labels[at]);
-        let amount = |metric: &'static Metric| {
-            let value = card.value_by(metric, &[kind, name, namespace, container])?;
-            text(match metric.unit {
-                Unit::Seconds => duration(value),
-                unit => readable(value, unit),
-            })
-        };
+    fn workload(&self, state: &GpuSnapshot, used: &WorkloadState) -> [Option<Markup>; 8] {
+        let Workload {
+            kind,
+            name,
+            namespace,
+            container,
+        } = &*used.workload;
+        let amount = |value: Option<f64>, unit| text(readable(value?, unit));
         let title = html! {
             @if !namespace.is_empty() { (namespace) "/" }
             (name)
             @if !container.is_empty() { " " small { (container) } }
         };
         [
-            Some(self.gpu_link(card)),
+            Some(self.gpu_link(state)),
             Some(title),
-            text(kind),
-            amount(&PROCESSES),
-            amount(&MEMORY_USED),
-            amount(&HELD),
-            amount(&BUSY),
-            amount(&ENERGY),
+            text(kind.label()),
+            amount(used.processes, Unit::None),
+            amount(used.memory_bytes, Unit::Bytes),
+            used.held_seconds.map(duration).and_then(text),
+            used.busy_seconds.map(duration).and_then(text),
+            amount(used.energy_joules, Unit::Joules),
         ]
     }
 
@@ -151,9 +155,9 @@ impl Page<'_> {
             return html! {};
         };
         let row = |xid: &Event| {
-            let mut cards = self.present.cards.iter();
-            let gpu = match cards.find(|card| Some(&card.gpu.uuid) == xid.gpu.as_ref()) {
-                Some(card) => Some(self.gpu_link(card)),
+            let mut gpus = self.view.gpus.iter();
+            let gpu = match gpus.find(|state| Some(&state.gpu.uuid) == xid.gpu.as_ref()) {
+                Some(state) => Some(self.gpu_link(state)),
                 None => xid.gpu.as_ref().and_then(|uuid| text(uuid.as_str())),
             };
             [

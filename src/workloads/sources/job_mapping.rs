@@ -8,7 +8,18 @@ use encoding_rs_io::DecodeReaderBytes;
 use rustix::fs::{Mode, OFlags};
 
 use crate::model::{Workload, WorkloadKind};
+use crate::workloads::listing::{HolderSource, Origin};
 use crate::workloads::{Allocation, Device, Listing};
+
+pub static SOURCE: HolderSource = HolderSource {
+    origin: Origin("job_mapping"),
+    flag: "workloads.job-mapping-dir",
+    variable: "GPUVITALS_WORKLOADS_JOB_MAPPING_DIR",
+    value_name: "DIR",
+    help: "dcgm-exporter's job-mapping directory: a file for each GPU, with a job a line",
+    every: 1,
+    read,
+};
 
 const MOST_FILES: usize = 4096;
 const MOST_JOBS: usize = 65_536;

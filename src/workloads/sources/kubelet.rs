@@ -9,7 +9,18 @@ use prost::Message;
 use tokio::net::UnixStream;
 
 use crate::model::Workload;
+use crate::workloads::listing::{HolderSource, Origin};
 use crate::workloads::{Allocation, Device, Listing};
+
+pub static SOURCE: HolderSource = HolderSource {
+    origin: Origin("kubelet"),
+    flag: "workloads.kubelet-socket",
+    variable: "GPUVITALS_WORKLOADS_KUBELET_SOCKET",
+    value_name: "SOCKET",
+    help: "The kubelet's pod-resources socket, usually /var/lib/kubelet/pod-resources/kubelet.sock",
+    every: 2,
+    read,
+};
 
 const LIST: &str = "http://localhost/v1.PodResourcesLister/List";
 const TIMEOUT: Duration = Duration::from_secs(5);

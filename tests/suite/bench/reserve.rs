@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Child;
 
+use gpuvitals::internal::reservations::Claims;
 use gpuvitals::model::{Gpu, Selection};
-use gpuvitals::reservations::Claims;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Run, await_context, succeed};
@@ -166,7 +166,7 @@ fn lists_mean_what_they_mean_to_systemds_in_the_corpus() {
         let list: String = serde_json::from_str(cells[0]).unwrap();
         let gpu = |index| Gpu {
             index,
-            ..gpuvitals::probe::demo::gpus().remove(0)
+            ..gpuvitals::internal::probe::demo::gpus().remove(0)
         };
         let gpus: Vec<Gpu> = (0..cells[1].parse().unwrap()).map(gpu).collect();
         let chosen = list

@@ -259,3 +259,47 @@ fn a_run_ends_when_a_job_is_given_its_gpu() {
     await_count(&daemon, "gpu_bench_skips_total", "0", "held");
     assert_eq!(host.contexts(), [0; 0]);
 }
+
+#[test]
+fn the_driver_is_not_called_released_while_a_run_still_has_it() {
+    let host = Host::new(&[faulty("hang")]);
+    let daemon = daemon(&host, "1s");
+    await_context(&host);
+    daemon.signal(rustix::process::Signal::USR1);
+    daemon.await_value("gpuvitals_driver_up", &[], Some(0.0));
+    assert_eq!(host.contexts(), [0; 0]);
+    await_count(&daemon, "gpu_bench_skips_total", "0", "released");
+    daemon.signal(rustix::process::Signal::USR2);
+    await_context(&host);
+}
+
+#[test]
+fn without_a_peer_copy_a_run_takes_one_gpu() {
+    let host = Host::new(&[faulty("hang"); 2]);
+    let daemon = daemon(&host, "6h");
+    await_context(&host);
+    let page = daemon.scrape();
+    let running = page.find("gpu_bench_running", &[]);
+    assert_eq!(running.iter().map(|series| series.value).sum::<f64>(), 1.0);
+}
+
+#[test]
+fn a_small_loss_that_repeats_is_a_warning_until_the_speed_is_back() {
+    let host = Host::new(&[SOUND]);
+    let daemon = daemon(&host, "off");
+    let run = |speed, times| {
+        host.install(&[Card { speed, ..SOUND }]);
+        (0..times).for_each(|_| drop(Run::expect(&host, "--benchmarks memory_copy", 0)));
+    };
+    let loss = [("fault", "small_loss"), ("severity", "warning")];
+    run(1.0, 10);
+    run(0.97, 1);
+    let page = daemon.await_value("gpu_bench_allowed_loss_ratio", COPY_ON_0, Some(0.02));
+    assert_eq!(page.value("gpu_fault", &loss), None);
+    run(0.97, 1);
+    let page = daemon.await_value("gpu_fault", &loss, Some(1.0));
+    assert_eq!(page.value("gpu_bench_healthy", COPY_ON_0), Some(1.0));
+    assert!(daemon.get("/").1.contains("small loss"));
+    run(1.0, 1);
+    daemon.await_value("gpu_fault", &loss, None);
+}

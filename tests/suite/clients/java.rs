@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use gpuvitals::apps::{GpuField, Group};
+use gpuvitals::internal::apps::{GpuField, Group};
 use serde_json::json;
 
 use super::*;

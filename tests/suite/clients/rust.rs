@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gpuvitals::apps::{Group, limits};
+use gpuvitals::internal::apps::{Group, limits};
 use gpuvitals_client::GpuField::*;
 use gpuvitals_client::{DistributedStats, GpuField, GpuStatistics, Options, Reporter};
 

@@ -5,13 +5,13 @@ use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
-use gpuvitals::apps::read_token;
-use gpuvitals::reservations::{Claims, Holder};
+use gpuvitals::internal::apps::read_token;
+use gpuvitals::internal::reservations::{Claims, Holder};
+use gpuvitals::internal::web::Access;
+use gpuvitals::internal::workloads::Processes;
+use gpuvitals::internal::workloads::sources::job_mapping;
 use gpuvitals::tune::TuningStrategy;
 use gpuvitals::tune::recording::Recording;
-use gpuvitals::web::Access;
-use gpuvitals::workloads::Processes;
-use gpuvitals::workloads::sources::job_mapping;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{fuzz, fuzz_text};

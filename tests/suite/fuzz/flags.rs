@@ -1,8 +1,8 @@
 //! What users type.
 
 use gpuvitals::bench::Benchmark;
+use gpuvitals::internal::probe::demo;
 use gpuvitals::model::{Selection, parse_duration};
-use gpuvitals::probe::demo;
 use gpuvitals::tune::TuningStrategy;
 use gpuvitals::tune::recording::Recording;
 

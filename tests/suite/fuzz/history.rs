@@ -93,10 +93,10 @@ fn read(dir: &Path) -> Option<(Vec<Column>, Vec<Average>)> {
         columns.push(column.clone());
         Ok::<_, Error>(())
     });
-    let average = |(metric, step): (&Metric, &str)| {
+    let average = |(metric, step): (&'static Metric, &str)| {
         reader.average(&Query {
-            metric: metric.name.into(),
-            step: Some(step.into()),
+            metric: Some(metric),
+            step: gpuvitals::model::parse_duration(step).ok(),
             ..Query::default()
         })
     };

@@ -1,8 +1,8 @@
 //! What `gpuvitals import` reads.
 
-use gpuvitals::apps::Push;
 use gpuvitals::history::{Error, Query, Reader, Staging};
-use gpuvitals::import::{self, Contents, LogGpu, Options, Row, identify};
+use gpuvitals::internal::apps::Push;
+use gpuvitals::internal::import::{self, Contents, LogGpu, Options, Row, identify};
 use jiff::tz::TimeZone;
 
 use super::{fuzz, fuzz_text};

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use gpuvitals::apps::{Apps, Push, RunStore};
-use gpuvitals::exposition::{Exposition, Names};
+use gpuvitals::internal::apps::{Apps, Push, RunStore};
+use gpuvitals::internal::exposition::{Exposition, Names};
+use gpuvitals::internal::workloads::Device;
+use gpuvitals::internal::workloads::sources::kubelet;
 use gpuvitals::model::{AppRun, Clock, ManualClock};
 use gpuvitals::monitor::LoadMonitor;
-use gpuvitals::workloads::Device;
-use gpuvitals::workloads::sources::kubelet;
 use tempfile::TempDir;
 
 use super::{fuzz, fuzz_text};
@@ -46,8 +46,8 @@ fn a_push_gives_a_readable_page_of_finite_values_or_changes_nothing() {
         apps.tick()
             .into_iter()
             .for_each(|record| monitor.observe(record));
-        let page =
-            Exposition::new(vec![Names::Native], "host".into()).render(&monitor, clock.now());
+        let page = Exposition::new(vec![Names::Native], "host".into())
+            .render(&monitor.snapshot(clock.now()));
         let page = Page::parse(page.unwrap());
         assert!(
             !page
@@ -139,7 +139,7 @@ fn the_headers_that_we_read_are_taken_or_refused() {
 
 #[test]
 fn a_device_id_finds_one_gpu_at_most() {
-    let gpus = gpuvitals::probe::demo::gpus();
+    let gpus = gpuvitals::internal::probe::demo::gpus();
     let samples = [
         &format!("{}::3", gpus[1].uuid),
         &format!("MIG-{}/5/0", gpus[1].uuid),

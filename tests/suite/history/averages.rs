@@ -119,10 +119,10 @@ fn every_window_equals_the_naive_computation() {
                 }
             }
             let query = Query {
-                gpu: Some("0".into()),
-                start: seconds(start),
-                end: seconds(end),
-                step: Some(format!("{step}ms")),
+                gpus: "0".parse().unwrap(),
+                start: Some(Timestamp(start)),
+                end: Some(Timestamp(end)),
+                step: Some(std::time::Duration::from_millis(step as u64)),
                 exclude_benchmarks,
                 ..query(metric)
             };

@@ -155,7 +155,7 @@ fn check(dir: &Path) {
         Some(values(TICKS).1[1].1 - values(1).1[1].1)
     );
     let by_minute = Query {
-        step: Some("1m".into()),
+        step: Some(std::time::Duration::from_mins(1)),
         ..query(&TEMPERATURE)
     };
     let second = reader.average(&by_minute).unwrap().series[0].windows[1];

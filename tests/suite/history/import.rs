@@ -139,7 +139,7 @@ fn a_log_as_people_save_it_gives_the_same_samples() {
 
 #[test]
 fn a_log_cut_anywhere_never_gives_a_wrong_value() {
-    use gpuvitals::import::{Log, Options};
+    use gpuvitals::internal::import::{Log, Options};
     let options = Options {
         zone: jiff::tz::TimeZone::UTC,
         columns: None,

@@ -142,14 +142,14 @@ impl Rig {
     }
 
     /// The one window over all that is stored of a metric on GPU 0.
-    fn whole(&self, metric: &Metric) -> Window {
+    fn whole(&self, metric: &'static Metric) -> Window {
         self.average(&query(metric)).series[0].windows[0]
     }
 }
 
-fn query(metric: &Metric) -> Query {
+fn query(metric: &'static Metric) -> Query {
     Query {
-        metric: metric.name.into(),
+        metric: Some(metric),
         ..Query::default()
     }
 }
@@ -186,7 +186,7 @@ fn select(dir: &Path, sql: &str) -> f64 {
 }
 
 /// Every raw sample of a metric, series after series.
-fn samples(dir: &Path, metric: &Metric) -> Vec<(i64, f64)> {
+fn samples(dir: &Path, metric: &'static Metric) -> Vec<(i64, f64)> {
     let mut all = Vec::new();
     let exported = Reader::open(dir)
         .unwrap()

@@ -44,7 +44,7 @@ fn the_oldest_raw_samples_give_their_space_back_and_their_summaries_stay() {
     assert_eq!(rig.whole(&bench::BANDWIDTH).count, 1);
 
     let cutting = Query {
-        start: seconds(T0 + HOUR / 2),
+        start: Some(Timestamp(T0 + HOUR / 2)),
         ..query(&POWER)
     };
     let answer = rig.average(&cutting);

@@ -7,11 +7,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use gpuvitals::apps::limits::{
+use gpuvitals::internal::apps::limits::{
     APPS, BODY_BYTES, INSTRUCTIONS, INSTRUCTIONS_IN_ALL, NAME_BYTES, RANKS,
 };
-use gpuvitals::reservations::{Claim, Holder};
-use gpuvitals::web::limits::{IDLE_TIME, PUSH_CONNECTIONS, QUEUE_TIME, SCRAPE_CONNECTIONS};
+use gpuvitals::internal::reservations::{Claim, Holder};
+use gpuvitals::internal::web::limits::{
+    IDLE_TIME, PUSH_CONNECTIONS, QUEUE_TIME, SCRAPE_CONNECTIONS,
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

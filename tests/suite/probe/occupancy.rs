@@ -3,9 +3,9 @@
 use std::fs;
 use std::time::Duration;
 
-use gpuvitals::child::{Child, Received};
+use gpuvitals::internal::child::{Child, Received};
+use gpuvitals::internal::probe::Options;
 use gpuvitals::model::{Occupancy, Process};
-use gpuvitals::probe::Options;
 use serde_json::{Value, json};
 
 use crate::support::gpuvitals;

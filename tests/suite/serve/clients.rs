@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use gpuvitals::web::limits;
+use gpuvitals::internal::web::limits;
 
 use crate::support::daemon::Daemon;
 

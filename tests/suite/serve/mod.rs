@@ -2,6 +2,7 @@
 
 mod clients;
 mod driver;
+mod flags;
 mod life;
 mod page;
 mod prometheus;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use gpuvitals::apps::{AllocatorField, DistributedField, Field, GpuField, Group};
+use gpuvitals::internal::apps::{AllocatorField, DistributedField, Field, GpuField, Group};
 use serde_json::{Value, json};
 
 use super::watch;
@@ -39,6 +39,7 @@ pub fn showcase(names: &str) -> (Nvml, Daemon) {
     let numbered =
         |fields: &[Field]| -> Value { fields.iter().map(|field| field.name).zip(1..).collect() };
     let mut push = json!({"app": "train", "run": "r", "sequence": 1,
+        "copies": numbered(gpuvitals::internal::apps::CopyField::FIELDS),
         "gpu_statistics": numbered(GpuField::FIELDS),
         "distributed": numbered(DistributedField::FIELDS),
         "allocator": numbered(AllocatorField::FIELDS),

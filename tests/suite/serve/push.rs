@@ -5,8 +5,8 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
-use gpuvitals::apps::{GpuField, Group, limits};
-use gpuvitals::web::limits::COMMIT_TIME;
+use gpuvitals::internal::apps::{GpuField, Group, limits};
+use gpuvitals::internal::web::limits::COMMIT_TIME;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

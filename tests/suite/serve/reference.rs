@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::fs;
 
-use gpuvitals::apps::{AllocatorField, CopyField, DistributedField, GpuField, Group};
+use gpuvitals::internal::apps::{AllocatorField, CopyField, DistributedField, GpuField, Group};
 use gpuvitals::model::catalogue::SECTIONS;
 use gpuvitals::model::{Kind, Scope, Storage};
 
@@ -67,7 +67,7 @@ fn the_push_reference_is_the_table_of_fields() {
             let label = |value| {
                 format!(
                     "{{{}=\"{value}\"}}",
-                    gpuvitals::apps::metric_of(field).labels[1]
+                    gpuvitals::internal::apps::metric_of(field).labels[1]
                 )
             };
             let label = field.label.map(label).unwrap_or_default();

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::process::Command;
 
 use gpuvitals::history::{Error, Query, Reader, StoredSeries};
+use gpuvitals::model::catalogue;
 
 const ALONE: &str = "TEST_RUNS_ALONE";
 
@@ -50,7 +51,7 @@ pub fn with_environment(mut command: Command, of: &Command) -> Command {
 /// Hands `each` the raw samples of a metric, series after series.
 fn each_sample(dir: &Path, metric: &str, mut each: impl FnMut(&StoredSeries, i64, f64)) {
     let query = Query {
-        metric: metric.into(),
+        metric: Some(catalogue::find(metric).unwrap()),
         ..Query::default()
     };
     let exported = Reader::open(dir).unwrap().export(&query, |series, column| {

@@ -2,20 +2,22 @@
 //! replaced and pods and applications come and go.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gpuvitals::apps::{Apps, Outcome, Push, RunStore};
 use gpuvitals::bench::{Benchmark, PlannedRun, RunOutcome, Scheduler, Timing};
-use gpuvitals::exposition::{Exposition, Names};
 use gpuvitals::history::{Query, Reader, Retention, Writer};
+use gpuvitals::internal::apps::{Apps, Outcome, Push, RunStore};
+use gpuvitals::internal::exposition::{Exposition, Names};
+use gpuvitals::internal::workloads::{
+    Accounting, Allocation, Device, Limits, Listing, Origin, Owners,
+};
 use gpuvitals::model::catalogue::readings::{ENERGY, MEMORY_USED, POWER, TEMPERATURE, UTILIZATION};
 use gpuvitals::model::{
     AppRun, BenchResult, Clock, DriverState, Frame, Gpu, ManualClock, Metric, Moment, Occupancy,
     Process, Record, Sample, Source, Timestamp, Workload,
 };
-use gpuvitals::monitor::SharedMonitor;
-use gpuvitals::workloads::{Accounting, Allocation, Device, Limits, Listing, Origin, Owners};
+use gpuvitals::monitor::LoadMonitor;
 use serde_json::json;
 
 use super::footprint::{Footprint, is_flat};
@@ -82,7 +84,7 @@ fn readings(index: u32, second: i64) -> [f64; 5] {
 
 /// The two ends of every record.
 struct Sinks {
-    monitor: SharedMonitor,
+    monitor: Arc<Mutex<LoadMonitor>>,
     history: Writer,
     dir: PathBuf,
 }
@@ -91,10 +93,10 @@ impl Sinks {
     fn take(&self, records: impl IntoIterator<Item = Record>) {
         for mut record in records {
             if let Record::Frame(frame) = &mut record {
-                self.monitor.lock().integrate(frame);
+                self.monitor.lock().unwrap().integrate(frame);
             }
             self.history.record(&record);
-            self.monitor.lock().observe(record);
+            self.monitor.lock().unwrap().observe(record);
         }
     }
 }
@@ -129,11 +131,11 @@ impl Host {
     fn new(dir: &Path, interval: Duration) -> Self {
         let (clock, monitor) = (
             Arc::new(ManualClock::default()),
-            SharedMonitor::new(interval),
+            Arc::new(Mutex::new(LoadMonitor::new(interval))),
         );
         clock.set(moment(0));
         let watcher = monitor.clone();
-        let status = Arc::new(move |record| watcher.lock().observe(record));
+        let status = Arc::new(move |record| watcher.lock().unwrap().observe(record));
         let history = Writer::open(dir, RETENTION, clock.clone(), status).unwrap();
         let sinks = Arc::new(Sinks {
             monitor,
@@ -148,12 +150,15 @@ impl Host {
         };
         Self {
             apps: Apps::new(Vec::new(), Box::new(runs), clock.clone()),
-            accounting: Accounting::new(limits, interval, &[Origin::Kubelet]),
-            scheduler: Scheduler::new(Timing {
-                every: Duration::from_hours(6),
-                idle_for: Duration::from_mins(2),
-                interval,
-            }),
+            accounting: Accounting::new(limits, interval, &[Origin("kubelet")]),
+            scheduler: Scheduler::new(
+                Timing {
+                    every: Duration::from_hours(6),
+                    idle_for: Duration::from_mins(2),
+                    interval,
+                },
+                true,
+            ),
             exposition: Exposition::new(vec![Names::Native], "host".into()),
             sinks,
             clock,
@@ -185,7 +190,7 @@ impl Host {
             })
         });
         self.accounting
-            .handle(Origin::Kubelet, Listing::whole(holds.collect()), at);
+            .handle(Origin("kubelet"), Listing::whole(holds.collect()), at);
         self.accounting.name(Owners::new(), &[], at);
         for Gpu { index, uuid, .. } in gpus {
             let process = pod(index, second).map(|pid| Process {
@@ -251,12 +256,6 @@ impl Host {
             self.accounting.held(now).as_deref(),
         );
         self.running = next.map(|planned| (planned, now.wall));
-        self.sinks.take(
-            self.scheduler
-                .frames(now, Some(&[]))
-                .into_iter()
-                .map(Record::Frame),
-        );
     }
 
     /// An application lives for two hours, and a run for ten pushes. Every other run falls silent.
@@ -274,10 +273,15 @@ impl Host {
     }
 
     fn scrape(&mut self) -> String {
-        self.sinks.take(self.accounting.take_changes());
-        self.exposition
-            .render(&self.sinks.monitor.lock(), self.clock.now())
+        let mut snapshot = self
+            .sinks
+            .monitor
+            .lock()
             .unwrap()
+            .snapshot(self.clock.now());
+        self.accounting.fill(&mut snapshot);
+        self.scheduler.fill(&mut snapshot, Some(&[]));
+        self.exposition.render(&snapshot).unwrap()
     }
 }
 
@@ -371,8 +375,8 @@ fn check_samples(dir: &Path, interval: i64) {
 /// What outlives the samples covers the whole month.
 fn check_sums(dir: &Path, interval: i64, host: &Host) {
     let query = Query {
-        metric: POWER.name.into(),
-        step: Some("1d".into()),
+        metric: Some(&POWER),
+        step: Some(Duration::from_hours(24)),
         ..Query::default()
     };
     let mut days = 0;

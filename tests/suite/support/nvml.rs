@@ -101,7 +101,7 @@ impl Nvml {
             .env("LD_LIBRARY_PATH", libraries)
             .env("NVML_STAND_IN", self.folder.path())
             .env("NVML_STAND_IN_PROCESSES", self.processes())
-            .env("GPUVITALS_SYSTEM_ROOT", self.path("root"))
+            .env("GPUVITALS_PATH_ROOTFS", self.path("root"))
     }
 
     /// A file `<uuid>.<pid>` here is a compute process while that pid lives. A number in it is the

@@ -1,6 +1,6 @@
 //! What the file may and may not say.
 
-use gpuvitals::web::Access;
+use gpuvitals::internal::web::Access;
 
 use super::*;
 use crate::serve::refusal;

@@ -149,7 +149,7 @@ fn unfinished_handshakes_make_way_for_a_scrape_and_are_cut_off() {
         stream.write_all(&[22, 3, 1, 1, 0]).unwrap();
         stream
     };
-    let streams: Vec<_> = (0..gpuvitals::web::limits::SCRAPE_CONNECTIONS)
+    let streams: Vec<_> = (0..gpuvitals::internal::web::limits::SCRAPE_CONNECTIONS)
         .map(stalled)
         .collect();
     let mut scraper = secure(&daemon, &site.client(None));
@@ -163,7 +163,7 @@ fn unfinished_handshakes_make_way_for_a_scrape_and_are_cut_off() {
     }
     let long = format!(
         "/metrics?{}",
-        "x".repeat(gpuvitals::web::limits::HEADER_BYTES)
+        "x".repeat(gpuvitals::internal::web::limits::HEADER_BYTES)
     );
     assert_eq!(status(&mut scraper, &long, None), Some(431));
 }

@@ -1,4 +1,4 @@
-use gpuvitals::workloads::sources::job_mapping;
+use gpuvitals::internal::workloads::sources::job_mapping;
 
 use super::*;
 

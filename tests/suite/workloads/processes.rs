@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use gpuvitals::workloads::Processes;
+use gpuvitals::internal::workloads::Processes;
 
 use super::*;
 

@@ -2,12 +2,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuvitals::history::{Retention, Writer};
+use gpuvitals::internal::probe::demo::gpus;
 use gpuvitals::model::catalogue::readings::POWER;
 use gpuvitals::model::{
     Amounts, AppRun, Event, Frame, ManualClock, Moment, Record, Sample, Source, Timestamp, Usage,
     Workload, WorkloadKind,
 };
-use gpuvitals::probe::demo::gpus;
 use rustix::process::Signal;
 use serde_json::json;
 

@@ -1,32 +1,22 @@
 //! `gpuvitals bench`: examines GPUs now, and prints the results by GPU.
 
-pub mod deep;
+mod bar;
 
-use std::collections::BTreeMap;
-use std::path::Path;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::ensure;
-use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
+use bar::Bar;
 
 use crate::bench::deep::Vitals;
-use crate::bench::{
-    Baselines, Benchmark, Message, RunObserver, RunOutcome, Runner, Settings, Skip, Stop,
-    choose_peer,
-};
+use crate::bench::{Benchmark, Settings};
 use crate::cli::flags::workloads::SourceFlags;
-use crate::cli::flags::{DataDir, RunDir};
+use crate::cli::flags::{DataDir, RootFs, RunDir};
 use crate::cli::output::{Cell, Format, Output};
-use crate::history::{self, Reader};
-use crate::model::{BenchResult, Gpu, Selection, Unit, Verdict, parse_duration};
-use crate::probe::{self, GpuSurvey, Group};
-use crate::reservations::Claims;
+use crate::model::{Gpu, Selection, Unit, parse_duration};
+use crate::on_demand::{Conclusion, OnDemand, Report};
 use crate::tune::TuningStrategy;
 
-/// Long enough for the daemon to finish a run with tuning.
-const WAIT_FOR_TURN: Duration = Duration::from_secs(60);
+const LONGEST_DEEP_CHECK: Duration = Duration::from_hours(7 * 24);
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -49,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     deep: bool,
     /// How long the deep check takes
-    #[arg(long, requires = "deep", value_parser = deep::duration, default_value = "60s")]
+    #[arg(long, requires = "deep", value_parser = duration, default_value = "60s")]
     duration: Duration,
     /// Run on busy and reserved GPUs too; the results are not stored
     #[arg(long, env = "GPUVITALS_FORCE", value_parser = clap::builder::BoolishValueParser::new())]
@@ -64,6 +54,8 @@ pub struct Args {
     )]
     sources: SourceFlags,
     #[command(flatten, next_help_heading = None)]
+    rootfs: RootFs,
+    #[command(flatten)]
     data_dir: DataDir,
     #[command(flatten)]
     run_dir: RunDir,
@@ -71,66 +63,34 @@ pub struct Args {
     output: Output,
 }
 
-#[derive(Serialize)]
-struct Report {
-    #[serde(flatten)]
-    gpu: Gpu,
-    results: Vec<BenchResult>,
-    /// Why this card cannot run the other benchmarks.
-    unsupported: BTreeMap<Benchmark, String>,
-    /// Why there are no results.
-    error: Option<String>,
-    /// What NVML showed during the deep check.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    load: Option<Vitals>,
-}
-
-impl Report {
-    /// The XIDs of the deep check that point to the hardware.
-    fn hardware_xids(&self) -> impl Iterator<Item = u32> {
-        let seen = |code: &u32| (self.load.iter()).any(|load| load.xids.contains(&(*code).into()));
-        probe::HARDWARE_FAULTS.into_iter().filter(seen)
-    }
+fn duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|duration| (Duration::from_secs(1)..=LONGEST_DEEP_CHECK).contains(duration))
+        .ok_or_else(|| "the deep check takes from 1s to 7d".into())
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut groups = Group::GLANCE.to_vec();
-    groups.extend(args.deep.then_some(Group::Errors));
-    let survey = probe::survey(&groups, args.timeout)?;
-    let chosen = args.gpus.resolve(&survey.inventory())?;
-    let seen: Vec<&GpuSurvey> = survey
-        .gpus
-        .iter()
-        .filter(|seen| chosen.contains(&seen.gpu))
-        .collect();
-    let data_dir = args.data_dir.path()?;
-    let claims = args.run_dir.claims(&args.data_dir);
     let settings = Settings {
         benchmarks: args.benchmarks,
         retune: args.strategy.is_some(),
         strategy: args.strategy.unwrap_or_default(),
         timeout: args.timeout,
         force: args.force,
-        data_dir: data_dir.clone(),
+        data_dir: args.data_dir.path()?,
     };
-    if !args.force {
-        // An unwritable history shows now, and not after the runs.
-        history::add_benchmark_results(&data_dir, &[], &[])?;
-    }
-    let mut on_demand = OnDemand {
-        baselines: read_baselines(&data_dir)?,
-        runner: Runner::new(settings, claims.clone()),
-        claims,
-        seen: &seen,
-    };
+    let (claims, rootfs) = (args.run_dir.claims(&args.data_dir), &args.rootfs.rootfs);
+    let mut on_demand = OnDemand::open(&args.gpus, settings, claims, rootfs)?;
     let reports = match args.deep {
-        true => deep::run(&mut on_demand, args.duration, args.sources.into())?,
-        false => on_demand.reports(),
+        true => {
+            let bar = Bar::interruptible()?;
+            on_demand.deep(args.duration, args.sources.under(rootfs), &bar)?
+        }
+        false => on_demand.short(&Bar::default()),
     };
 
     print(args.output, &reports)?;
     if args.output.format == Format::Table {
-        deep::print_load(args.output, &reports)?;
+        print_load(args.output, &reports)?;
     }
     for report in &reports {
         for code in report.hardware_xids() {
@@ -143,210 +103,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             eprintln!("error: GPU {}: {error}", report.gpu.index);
         }
     }
-    let mut results = reports.iter().flat_map(|report| &report.results);
-    if results.any(|result| result.verdict != Verdict::Healthy)
-        || reports
-            .iter()
-            .flat_map(Report::hardware_xids)
-            .next()
-            .is_some()
-    {
-        return Ok(ExitCode::from(1));
-    }
-    if args.gpus.is_all() {
-        let missing = survey
-            .unlisted
-            .iter()
-            .filter(|card| card.binding.is_expected())
-            .count();
-        ensure!(
-            missing == 0,
-            "{missing} of the GPUs on the PCI bus are missing from the driver; see `gpuvitals doctor`"
-        );
-    }
-    ensure!(
-        !reports.is_empty(),
-        "there is no GPU to examine; see `gpuvitals doctor`"
-    );
-    let incomplete = reports.iter().any(|report| report.error.is_some());
-    Ok(ExitCode::from(if incomplete { 2 } else { 0 }))
-}
-
-fn read_baselines(data_dir: &Path) -> Result<Baselines, history::Error> {
-    let mut baselines = Baselines::default();
-    match Reader::open(data_dir) {
-        Err(history::Error::Missing(_)) => {}
-        opened => opened?
-            .benchmark_results(0)?
-            .0
-            .into_iter()
-            .for_each(|result| baselines.add(result)),
-    }
-    Ok(baselines)
-}
-
-struct OnDemand<'a> {
-    baselines: Baselines,
-    runner: Runner,
-    claims: Claims,
-    seen: &'a [&'a GpuSurvey],
-}
-
-/// Why a GPU cannot be examined at all.
-fn obstacle(seen: &GpuSurvey) -> Option<Stop> {
-    match (&seen.trouble, seen.occupancy.mig) {
-        (Some(trouble), _) => Some(Stop::Failed(trouble.clone())),
-        (None, Some(true)) => Some(Stop::Skipped(Skip::Mig)),
-        (None, _) => None,
-    }
-}
-
-impl OnDemand<'_> {
-    fn reports(&mut self) -> Vec<Report> {
-        let seen = self.seen;
-        let mut reports: Vec<Report> = seen.iter().map(|seen| self.report(seen)).collect();
-        self.runner.settings.retune = false;
-        for (report, seen) in reports.iter_mut().zip(seen) {
-            if self.is_outdated(report) {
-                *report = self.report(seen);
-            }
-        }
-
-        reports
-    }
-
-    fn report(&mut self, seen: &GpuSurvey) -> Report {
-        let gpu = seen.gpu.clone();
-        let found = obstacle(seen).map_or_else(|| self.run_on(&gpu), RunOutcome::from);
-        self.keep(gpu, found.results, found.unsupported, found.stop)
-    }
-
-    /// Stores a GPU's results, and makes its report.
-    fn keep(
-        &mut self,
-        gpu: Gpu,
-        results: Vec<BenchResult>,
-        unsupported: BTreeMap<Benchmark, String>,
-        stop: Option<Stop>,
-    ) -> Report {
-        let mut error = stop.as_ref().map(Stop::to_string);
-        results
-            .iter()
-            .for_each(|result| self.baselines.add(result.clone()));
-        let settings = &self.runner.settings;
-        if results.is_empty() {
-            error.get_or_insert_with(|| "it can run none of these benchmarks".into());
-        } else if !settings.force
-            && let Err(cause) = history::add_benchmark_results(
-                &settings.data_dir,
-                std::slice::from_ref(&gpu),
-                &results,
-            )
-        {
-            error = Some(format!("the results were not stored: {cause}"));
-        }
-        Report {
-            gpu,
-            results,
-            unsupported,
-            error,
-            load: None,
-        }
-    }
-
-    /// Whether what later GPUs showed could change the verdict on this one.
-    fn is_outdated(&self, report: &Report) -> bool {
-        let (baselines, gpu) = (&self.baselines, &report.gpu);
-        let chosen: Vec<Benchmark> = self.runner.settings.chosen().collect();
-        let now_proven =
-            |&benchmark: &Benchmark| benchmark.is_tensor() && baselines.has_worked(benchmark, gpu);
-        baselines.is_sound(&gpu.uuid)
-            && (report.unsupported.keys().any(now_proven)
-                || report
-                    .results
-                    .iter()
-                    .any(|result| baselines.is_spoilt_by_peer(result))
-                || report.error.is_none() && baselines.is_doubtful(&gpu.uuid, &chosen))
-    }
-
-    fn run_on(&mut self, gpu: &Gpu) -> RunOutcome {
-        let mut progress = Progress::new(gpu, self.runner.settings.chosen().count());
-        let start = Instant::now();
-        let mut peer = self
-            .peer_of(gpu)
-            .filter(|_| self.runner.settings.needs_peer())
-            .map(|peer| peer.uuid.clone());
-        loop {
-            let outcome = self
-                .runner
-                .run_on(&self.baselines, gpu, peer.as_ref(), &mut progress);
-            match outcome.stop {
-                _ if !outcome.results.is_empty() || self.runner.is_stuck() => {
-                    return outcome;
-                }
-                Some(Stop::Skipped(Skip::OtherBenchmark)) if start.elapsed() < WAIT_FOR_TURN => {
-                    progress.bar.set_message("waiting for another benchmark");
-                    // Two commands that wait for each other must not keep in step.
-                    std::thread::sleep(Duration::from_millis(
-                        200 + u64::from(std::process::id() % 200),
-                    ));
-                }
-                // It may have been the peer that was busy or broken.
-                Some(_) if peer.take().is_some() => progress.bar.set_position(0),
-                _ => return outcome,
-            }
-        }
-    }
-
-    fn peer_of(&self, gpu: &Gpu) -> Option<&Gpu> {
-        let claims = self.claims.all().ok()?;
-        let free = self.seen.iter().filter(|seen| {
-            let uuid = &seen.gpu.uuid;
-            seen.occupancy.mig == Some(false)
-                && seen.occupancy.processes.as_ref().is_some_and(Vec::is_empty)
-                && self.baselines.is_sound(uuid)
-                && !claims.iter().any(|claim| claim.reserves(uuid))
-        });
-        choose_peer(gpu, free.map(|seen| &seen.gpu))
-    }
-}
-
-struct Progress {
-    bar: ProgressBar,
-    current: Benchmark,
-}
-
-fn progress_bar(title: String, length: u64, unit: &str) -> ProgressBar {
-    let template = format!("{{prefix}} {{bar:20}} {{pos}}/{{len}}{unit} {{wide_msg}}");
-    let style = ProgressStyle::with_template(&template);
-    ProgressBar::new(length)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_prefix(title)
-        .with_finish(indicatif::ProgressFinish::AndClear)
-}
-
-impl Progress {
-    fn new(gpu: &Gpu, benchmarks: usize) -> Self {
-        let bar = progress_bar(format!("GPU {}", gpu.index), benchmarks as u64, "");
-        Self {
-            bar,
-            current: Benchmark::ContextStart,
-        }
-    }
-}
-
-impl RunObserver for Progress {
-    fn handle(&mut self, message: &Message) {
-        let Self { bar, current } = self;
-        match message {
-            Message::Started(benchmark) => {
-                *current = *benchmark;
-                bar.set_message(current.name());
-            }
-            Message::Tried(config) => bar.set_message(format!("{current}: trying {config}")),
-            _ => bar.set_position((bar.position() + 1).min(bar.length().unwrap_or(0))),
-        }
-    }
+    Ok(ExitCode::from(match on_demand.conclude(&reports)? {
+        Conclusion::Healthy => 0,
+        Conclusion::Faulty => 1,
+        Conclusion::Incomplete => 2,
+    }))
 }
 
 fn print(output: Output, reports: &[Report]) -> anyhow::Result<()> {
@@ -416,4 +177,44 @@ fn print(output: Output, reports: &[Report]) -> anyhow::Result<()> {
         "reason",
     ];
     output.print(&serde_json::json!({ "gpus": reports }), &header, rows)
+}
+
+/// Prints a row for each GPU that was under load, so that siblings can be compared at a glance.
+fn print_load(output: Output, reports: &[Report]) -> anyhow::Result<()> {
+    let row = |(gpu, load): (&Gpu, &Vitals)| {
+        let swept = load.swept_bytes.map(|bytes| bytes as f64);
+        let share = |part: Option<f64>, whole: Option<f64>| {
+            Cell::number(part.zip(whole).map(|(a, b)| a / b), Unit::Ratio)
+        };
+        let list = |items: Vec<String>| match items.is_empty() {
+            true => Cell::text("none"),
+            false => Cell::text(items.join(", ")),
+        };
+        let errors = load.ecc_errors.iter().filter(|(_, count)| **count > 0.0);
+        vec![
+            Cell::text(gpu.index),
+            Cell::number(swept, Unit::Bytes),
+            share(swept, load.free_bytes),
+            Cell::number(load.power_watts.get(), Unit::Watts),
+            share(load.power_watts.get(), load.power_limit_watts),
+            Cell::number(load.sm_clock_hertz.get(), Unit::Hertz),
+            Cell::number(load.temperature_celsius, Unit::Celsius),
+            list(load.throttled.iter().cloned().collect()),
+            match load.ecc_errors.is_empty() {
+                true => Cell::text("no ECC"),
+                false => list(errors.map(|(kind, n)| format!("{n} {kind}")).collect()),
+            },
+            list(load.xids.iter().map(i64::to_string).collect()),
+        ]
+    };
+    let header = "gpu swept of_free power of_limit clock hottest throttled ecc_errors xids";
+    let loaded = reports.iter();
+    let loaded = loaded.filter_map(|report| Some((&report.gpu, report.load.as_ref()?)));
+    let rows: Vec<_> = loaded.map(row).collect();
+    if rows.is_empty() {
+        return Ok(());
+    }
+    // An empty table is the blank line between the two.
+    output.print(&(), &[], [])?;
+    output.print(&(), &Vec::from_iter(header.split(' ')), rows)
 }

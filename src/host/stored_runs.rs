@@ -1,18 +1,16 @@
 //! Keeps applications' runs in the history, so that a restart counts nothing twice.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::dispatch::Dispatcher;
+use super::journal::Journal;
 use crate::apps::{Apps, Push, RunStore, limits};
 use crate::history::{self, Reader};
 use crate::model::{AppRun, Clock, Record, Timestamp};
 
 /// The account of pushes, carrying on from the runs that an earlier daemon stored.
-pub fn resume_apps(dispatcher: Arc<Dispatcher>, data_dir: &Path, clock: Arc<dyn Clock>) -> Apps {
+pub fn resume_apps(journal: Arc<Journal>, clock: Arc<dyn Clock>) -> Apps {
     let mut runs = StoredRuns {
-        dispatcher,
-        data_dir: data_dir.into(),
+        journal,
         reader: None,
         failing: false,
     };
@@ -24,8 +22,7 @@ pub fn resume_apps(dispatcher: Arc<Dispatcher>, data_dir: &Path, clock: Arc<dyn 
 }
 
 struct StoredRuns {
-    dispatcher: Arc<Dispatcher>,
-    data_dir: PathBuf,
+    journal: Arc<Journal>,
     reader: Option<Reader>,
     failing: bool,
 }
@@ -34,7 +31,7 @@ impl StoredRuns {
     /// Pushes go on while the disk fails; their runs then count as new.
     fn read<T: Default>(&mut self, query: impl FnOnce(&Reader) -> history::Result<T>) -> T {
         let reader = self.reader.take();
-        let reader = reader.map_or_else(|| Reader::open(&self.data_dir), Ok);
+        let reader = reader.map_or_else(|| Reader::open(&self.journal.dir), Ok);
         let found = reader.and_then(|reader| query(self.reader.insert(reader)));
         if let (Err(error), false) = (&found, self.failing) {
             tracing::warn!("earlier pushes cannot be looked up, so runs count as new: {error}");
@@ -51,8 +48,8 @@ impl RunStore for StoredRuns {
 
     fn keep(&mut self, ranks: Vec<AppRun>) {
         for rank in ranks {
-            self.dispatcher.dispatch(Record::Run(rank));
+            self.journal.record(&Record::Run(rank));
         }
-        self.dispatcher.before_query();
+        self.journal.flush();
     }
 }

@@ -1,49 +1,29 @@
-//! The part of `gpuvitals report` that says what workloads and runs took of their GPUs.
+//! What workloads and runs took of their GPUs.
 
 use std::collections::BTreeMap;
 
-use jiff::tz::TimeZone;
 use serde::{Serialize, Serializer};
 
-use crate::cli::output::{Cell, Format};
 use crate::history::GpuUsage;
-use crate::model::{Amounts, Unit, Uuid, Workload};
+use crate::model::{Amounts, Uuid, Workload};
 
 /// A held GPU that was idle for this share of the time is unused.
 const UNUSED: f64 = 0.95;
 
-pub const HEADER: [&str; 15] = [
-    "kind",
-    "name",
-    "namespace",
-    "container",
-    "gpus",
-    "first_seen",
-    "last_seen",
-    "gpu_hours",
-    "utilization",
-    "idle_hours",
-    "peak_memory_bytes",
-    "energy_joules",
-    "throttled_seconds",
-    "xids",
-    "unused_gpus",
-];
-
 /// `None` is what is not known.
 #[derive(Serialize)]
 pub struct Figures {
-    gpu_hours: Option<f64>,
-    held_seconds: Option<f64>,
-    busy_seconds: Option<f64>,
-    utilization: Option<f64>,
+    pub gpu_hours: Option<f64>,
+    pub held_seconds: Option<f64>,
+    pub busy_seconds: Option<f64>,
+    pub utilization: Option<f64>,
     pub idle_hours: Option<f64>,
     /// On one GPU.
-    peak_memory_bytes: Option<f64>,
-    energy_joules: Option<f64>,
-    throttled_seconds: Option<f64>,
+    pub peak_memory_bytes: Option<f64>,
+    pub energy_joules: Option<f64>,
+    pub throttled_seconds: Option<f64>,
     /// How often each code came.
-    xids: BTreeMap<i64, u64>,
+    pub xids: BTreeMap<i64, u64>,
 }
 
 impl Figures {
@@ -85,24 +65,6 @@ impl Figures {
             xids,
         }
     }
-
-    /// For the columns of [`HEADER`] from `gpu_hours` to `xids`, each with its name.
-    pub fn cells(&self) -> impl Iterator<Item = (&'static str, Cell)> + use<> {
-        let xids = self.xids.iter().map(|(code, count)| match count {
-            1 => code.to_string(),
-            _ => format!("{code}x{count}"),
-        });
-        let cells = [
-            Cell::number(self.gpu_hours, Unit::None),
-            Cell::number(self.utilization, Unit::Ratio),
-            Cell::number(self.idle_hours, Unit::None),
-            Cell::number(self.peak_memory_bytes, Unit::Bytes),
-            Cell::number(self.energy_joules, Unit::Joules),
-            Cell::number(self.throttled_seconds, Unit::Seconds),
-            list(xids),
-        ];
-        HEADER[7..].iter().copied().zip(cells)
-    }
 }
 
 fn ratio(part: f64, whole: f64) -> Option<f64> {
@@ -112,23 +74,23 @@ fn ratio(part: f64, whole: f64) -> Option<f64> {
 /// A workload on some of its GPUs.
 #[derive(Serialize)]
 pub struct Entry {
-    kind: &'static str,
-    name: String,
-    namespace: String,
-    container: String,
-    gpus: Vec<Uuid>,
+    pub kind: &'static str,
+    pub name: String,
+    pub namespace: String,
+    pub container: String,
+    pub gpus: Vec<Uuid>,
     #[serde(skip)]
-    indices: Vec<u32>,
+    pub indices: Vec<u32>,
     /// In Unix seconds.
     pub first_seen: f64,
-    last_seen: f64,
+    pub last_seen: f64,
     #[serde(flatten)]
     pub figures: Figures,
     /// By index: those that it held, and all but never used.
     pub unused_gpus: Vec<u32>,
     /// Only in detail.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    by_gpu: Vec<Entry>,
+    pub by_gpu: Vec<Entry>,
 }
 
 impl Entry {
@@ -196,45 +158,9 @@ impl Entry {
         let known = Some(&self.figures).filter(|figures| figures.gpu_hours.is_some());
         known.serialize(serializer)
     }
-
-    /// In detail, a row for each GPU. Only a table has their sum too, as CSV is there to be summed.
-    pub fn rows(&self, format: Format) -> Vec<Vec<Cell>> {
-        let has_sum = self.by_gpu.is_empty() || self.by_gpu.len() > 1 && format == Format::Table;
-        let entries = self.by_gpu.iter().chain(has_sum.then_some(self));
-        entries.map(|entry| entry.row(format)).collect()
-    }
-
-    fn row(&self, format: Format) -> Vec<Cell> {
-        let names = [self.kind, &self.name, &self.namespace, &self.container];
-        let mut cells = Vec::from(names.map(Cell::text));
-        cells.push(list(self.indices.iter()));
-        cells.extend([self.first_seen, self.last_seen].map(|seen| time(seen, format)));
-        cells.extend(self.figures.cells().map(|(_, cell)| cell));
-        cells.push(list(self.unused_gpus.iter()));
-        cells
-    }
 }
 
 /// By its name, or as `namespace/name`.
 fn is_called(workload: &Workload, text: &str) -> bool {
     workload.name == text || text.split_once('/') == Some((&workload.namespace, &workload.name))
-}
-
-/// Spaces, since a spreadsheet would take `0,1` for a number.
-fn list(items: impl Iterator<Item = impl ToString>) -> Cell {
-    let texts: Vec<String> = items.map(|item| item.to_string()).collect();
-    match texts.is_empty() {
-        true => Cell::Empty,
-        false => Cell::Text(texts.join(" ")),
-    }
-}
-
-/// Local time in a table, and Unix seconds in CSV.
-pub fn time(seconds: f64, format: Format) -> Cell {
-    match jiff::Timestamp::from_second(seconds as i64) {
-        Ok(time) if format == Format::Table => {
-            Cell::text(TimeZone::system().to_datetime(time).strftime("%F %T"))
-        }
-        _ => Cell::Number(seconds, Unit::None),
-    }
 }

@@ -1,20 +1,18 @@
-//! The part of `gpuvitals import` that takes SystemDS's logs: each block of statistics is a run.
+//! Each block of statistics in a SystemDS log becomes a run.
 
 use std::path::Path;
 
 use serde::Serialize;
 
-use crate::apps::{GpuField, Push, as_name};
-use crate::cli::output::{Cell, Output};
-use crate::history;
+use crate::apps::{Push, as_name, stored_rank};
 use crate::model::{AppRun, Clock, SystemClock, Timestamp};
 
 #[derive(Default, Serialize)]
 #[serde(transparent)]
 pub struct Runs {
-    pushes: Vec<Push>,
+    pub pushes: Vec<Push>,
     #[serde(skip)]
-    records: Vec<AppRun>,
+    pub records: Vec<AppRun>,
 }
 
 impl Runs {
@@ -42,8 +40,7 @@ impl Runs {
                 is_final: true,
                 ..block
             };
-            self.records
-                .extend(crate::apps::stored_rank(&push, time, time, true));
+            self.records.extend(stored_rank(&push, time, time, true));
             self.pushes.push(push);
         }
         Ok(())
@@ -51,27 +48,5 @@ impl Runs {
 
     pub fn is_empty(&self) -> bool {
         self.pushes.is_empty()
-    }
-
-    pub fn store(&self, data_dir: &Path) -> history::Result<()> {
-        history::add_runs(data_dir, &self.records)
-    }
-
-    /// Prints `json`, or else a row for each run.
-    pub fn print(&self, json: &impl Serialize, output: Output) -> anyhow::Result<()> {
-        let rows = self.pushes.iter().map(|push| {
-            let executed = push.gpu_statistics.get(GpuField::ExecutedInstructions);
-            vec![
-                Cell::text(&push.app),
-                Cell::text(&push.run),
-                executed.map_or(Cell::Empty, Cell::text),
-                Cell::text(push.instructions.len()),
-            ]
-        });
-        output.print(
-            json,
-            &["app", "run", "gpu_instructions", "heavy_hitters"],
-            rows,
-        )
     }
 }
