@@ -16,7 +16,7 @@ pub mod exposition {
 }
 
 pub mod import {
-    pub use crate::import::{Contents, Log, LogGpu, Options, Row, identify};
+    pub use crate::import::{Contents, Error, Log, LogGpu, Options, Row, identify};
 }
 
 pub mod probe {

@@ -39,7 +39,11 @@ fn imports(path: &Path, depth: usize) -> Names {
     let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
     let up = "super::".repeat(depth + 1 - usize::from(path.ends_with("mod.rs")));
     let paths = (text.split("crate::").skip(1)).chain(code.split(&up).skip(1));
-    let name = |path: &str| path.chars().take_while(char::is_ascii_lowercase).collect();
+    let name = |path: &str| {
+        path.chars()
+            .take_while(|&c| c.is_ascii_lowercase() || c == '_')
+            .collect()
+    };
     paths.map(name).collect()
 }
 
