@@ -20,7 +20,7 @@ trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
 
 enum Program {
-    Nvidia(Box<Daemon>),
+    Ours(Box<Daemon>),
     AllSmi(Process),
 }
 
@@ -68,7 +68,7 @@ impl<'a> Exporter<'a> {
             uncache(command.get_program().as_ref());
             host.apply(command.env_remove("GPUVITALS_BENCH_EVERY").args(flags))
         });
-        let program = Program::Nvidia(Box::new(daemon));
+        let program = Program::Ours(Box::new(daemon));
         Self { host, program }
     }
 
@@ -105,7 +105,7 @@ impl<'a> Exporter<'a> {
 
     pub fn connect(&self) -> Scraper {
         Scraper(BufReader::new(match &self.program {
-            Program::Nvidia(daemon) => Box::new(TcpStream::connect(&daemon.web).unwrap()),
+            Program::Ours(daemon) => Box::new(TcpStream::connect(&daemon.web).unwrap()),
             Program::AllSmi(_) => Box::new(eventually("all-smi listens", || {
                 UnixStream::connect(self.host.nvml.path("all-smi.sock")).ok()
             })),
@@ -114,7 +114,7 @@ impl<'a> Exporter<'a> {
 
     fn pid(&self) -> u32 {
         match &self.program {
-            Program::Nvidia(daemon) => daemon.id(),
+            Program::Ours(daemon) => daemon.id(),
             Program::AllSmi(process) => process.0.id(),
         }
     }
