@@ -186,6 +186,19 @@ tests:
         eval_time: 70m
         exp_samples: [{ value: 1, labels: '{alertname="GpuHeldButIdle", workload="notebook"}' }]
 
+  - name: a hang must last, and a small loss is told at once
+    interval: 1m
+    input_series:
+      - { series: 'gpu_fault{gpu="0", fault="job_hang"}', values: 1x10 }
+      - { series: 'gpu_fault{gpu="1", fault="job_hang"}', values: _x9 1 1 }
+      - { series: 'gpu_fault{gpu="2", fault="small_loss"}', values: _x9 1 1 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { value: 1, labels: '{alertname="GpuJobHung", gpu="0", fault="job_hang"}' }
+          - { value: 1, labels: '{alertname="GpuLosingSpeed", gpu="2", fault="small_loss"}' }
+
   - name: the daemon's own troubles
     interval: 1m
     input_series:

@@ -103,10 +103,10 @@ groups:
 
   - name: gpuvitals-benchmarks
     rules:
-      # Copies that leave the GPU depend on the host, so they are not compared.
+      # Copies that leave the GPU depend on the host, and the deep check on its duration, so they are not compared.
       - record: gpu:gpu_bench_result:by_model
         expr: |
-          (gpu_bench_flops_per_second or gpu_bench_bandwidth_bytes_per_second{benchmark=~"memory_.*"})
+          (gpu_bench_flops_per_second{benchmark!~"deep_.*"} or gpu_bench_bandwidth_bytes_per_second{benchmark=~"memory_.*"})
           * on (job, instance, uuid) group_left (name) max by (job, instance, uuid, name) (gpu_info)
       - record: gpu:gpu_bench_result:ratio_to_model_median
         expr: |
@@ -134,6 +134,13 @@ groups:
           summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} reaches {{ $value | humanizePercentage }} of the median {{ $labels.name }}.
           description: Compare its power limit, clocks, driver and cooling with another host's, then run `gpuvitals bench` with the daemon's --data-dir.
 
+      - alert: GpuLosingSpeed
+        expr: gpu_fault{fault="small_loss"}
+        labels: { severity: warning }
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} is a little slower than it used to be.
+          description: It may stay in use. Compare its clocks and cooling with its siblings', and run `gpuvitals bench --deep` when it is free.
+
       - alert: GpuBenchmarkFailing
         expr: increase(gpu_bench_failures_total[1h]) > 0
         labels: { severity: warning }
@@ -143,6 +150,14 @@ groups:
 
   - name: gpuvitals-operations
     rules:
+      - alert: GpuJobHung
+        expr: gpu_fault{fault="job_hang"}
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The job on GPU {{ $labels.gpu }} of {{ $labels.instance }} seems to hang.
+          description: Its GPUs are fully utilized, but only wait. Read the job's log, and restart it if it has stopped.
+
       - alert: GpuHeldButIdle
         expr: |
           rate(gpu_workload_held_seconds_total[1h]) > 0.95

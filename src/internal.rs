@@ -15,6 +15,10 @@ pub mod exposition {
     pub use crate::exposition::{Exposition, Names};
 }
 
+pub mod health {
+    pub use crate::health::assess;
+}
+
 pub mod import {
     pub use crate::import::{Contents, Error, Log, LogGpu, Options, Row, identify};
 }

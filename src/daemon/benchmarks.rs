@@ -101,12 +101,12 @@ impl Shared {
 
     fn schedule(&self, options: &Options) {
         let (mut stored, data_dir) = (Stored::default(), &options.settings.data_dir);
-        let earlier = stored.take_changes(data_dir);
+        let earlier = stored.read_new(data_dir);
         self.host.scheduler().resume(earlier, self.host.clock.now());
         thread::scope(|scope| {
             while !self.shutdown.load(SeqCst) {
                 // `gpuvitals bench` stores results too.
-                let results = stored.take_changes(data_dir);
+                let results = stored.read_new(data_dir);
                 self.host.scheduler().learn(results);
                 self.is_running();
                 // These may be a moment old. An examination reads the claims afresh.
@@ -218,7 +218,7 @@ struct Stored {
 
 impl Stored {
     /// The history reports its own failures; the results are read once it has recovered.
-    fn take_changes(&mut self, data_dir: &Path) -> Vec<BenchResult> {
+    fn read_new(&mut self, data_dir: &Path) -> Vec<BenchResult> {
         let reader = self.reader.take().or_else(|| Reader::open(data_dir).ok());
         let Some(Ok((results, after))) = reader
             .as_ref()

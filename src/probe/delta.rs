@@ -14,8 +14,8 @@ use crate::model::Sample;
 pub struct DeltaCodec(HashMap<(u32, Group), Vec<Sample>>);
 
 impl DeltaCodec {
-    pub fn shorten(&mut self, index: u32, take_changes: &mut GpuMessage) {
-        for report in reports(take_changes) {
+    pub fn shorten(&mut self, index: u32, message: &mut GpuMessage) {
+        for report in reports(message) {
             let known = self.0.entry((index, report.group)).or_default();
             let same = |(a, b): (&Sample, &Sample)| a.metric == b.metric && a.labels == b.labels;
             if known.len() == report.samples.len() && known.iter().zip(&report.samples).all(same) {
@@ -27,8 +27,8 @@ impl DeltaCodec {
         }
     }
 
-    pub fn restore(&mut self, index: u32, take_changes: &mut GpuMessage) {
-        for report in reports(take_changes) {
+    pub fn restore(&mut self, index: u32, message: &mut GpuMessage) {
+        for report in reports(message) {
             let known = self.0.entry((index, report.group)).or_default();
             if report.values.is_empty() {
                 known.clone_from(&report.samples);
@@ -40,8 +40,8 @@ impl DeltaCodec {
     }
 }
 
-fn reports(take_changes: &mut GpuMessage) -> &mut [Report] {
-    match take_changes {
+fn reports(message: &mut GpuMessage) -> &mut [Report] {
+    match message {
         GpuMessage::Tick(_, reports) | GpuMessage::Slow(_, reports, _) => reports,
         _ => &mut [],
     }
@@ -78,13 +78,13 @@ mod tests {
                 child = DeltaCodec::default();
             }
             let index = random.random_range(0..2);
-            let mut take_changes = GpuMessage::Tick(Moment::default(), vec![report]);
-            child.shorten(index, &mut take_changes);
-            let line = serde_json::to_string(&take_changes).unwrap();
+            let mut message = GpuMessage::Tick(Moment::default(), vec![report]);
+            child.shorten(index, &mut message);
+            let line = serde_json::to_string(&message).unwrap();
             shortened += usize::from(line.contains("values"));
-            let mut take_changes = serde_json::from_str(&line).unwrap();
-            parent.restore(index, &mut take_changes);
-            assert_eq!(reports(&mut take_changes)[0].samples, samples);
+            let mut message = serde_json::from_str(&line).unwrap();
+            parent.restore(index, &mut message);
+            assert_eq!(reports(&mut message)[0].samples, samples);
         }
         assert!(shortened > 800, "{shortened}");
     }

@@ -20,23 +20,23 @@ const fn method(
 }
 
 pub static TO_DEVICE: Method = method(
-    |device, config, seconds| sample(device, Way::ToDevice, config, seconds),
+    |device, config, seconds| sample(device, Destination::Device, config, seconds),
     50e9,
 );
 pub static TO_HOST: Method = method(
-    |device, config, seconds| sample(device, Way::ToHost, config, seconds),
+    |device, config, seconds| sample(device, Destination::Host, config, seconds),
     50e9,
 );
 pub static TO_PEER: Method = method(
-    |device, config, seconds| sample(device, Way::ToPeer, config, seconds),
+    |device, config, seconds| sample(device, Destination::Peer, config, seconds),
     300e9,
 );
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
-    ToDevice,
-    ToHost,
-    ToPeer,
+pub enum Destination {
+    Device,
+    Host,
+    Peer,
 }
 
 fn plan(_: &Device) -> Result<Plan, RunError> {
@@ -56,34 +56,34 @@ pub struct Split {
 
 fn sample(
     device: &mut Device,
-    way: Way,
+    destination: Destination,
     config: Config<'_>,
     seconds: f64,
 ) -> Result<f64, RunError> {
-    let far = match way {
-        Way::ToPeer => device.peer.ok_or_else(|| {
+    let far = match destination {
+        Destination::Peer => device.peer.ok_or_else(|| {
             RunError::Unsupported("there is no idle GPU that this one can reach directly".into())
         })?,
-        Way::ToDevice | Way::ToHost => device.pinned()?,
+        Destination::Device | Destination::Host => device.pinned()?,
     };
     let split = Split {
         pieces: config.get("pieces"),
         streams: config.get("streams"),
     };
-    round_trip(device, way, far, split, seconds)
+    round_trip(device, destination, far, split, seconds)
 }
 
 /// Bytes a second, one way. The data goes to `far` and comes back to be checked; one leg is timed.
 pub fn round_trip(
     device: &mut Device,
-    way: Way,
+    destination: Destination,
     far: Buffer,
     Split { pieces, streams }: Split,
     seconds: f64,
 ) -> Result<f64, RunError> {
     let [origin, back] = [0, 1].map(|index| device.arena.part(index, 2).head(far.bytes));
     let pattern = Pattern::fresh().write(device, origin)?;
-    let inward = way == Way::ToDevice;
+    let inward = destination == Destination::Device;
     let mut rate = 0.0;
     for (to, from, (count, time), timed) in [
         (far, origin, (FromDevCount, FromDevTime), !inward),
@@ -106,7 +106,7 @@ pub fn round_trip(
             device.synchronize()?;
             1
         };
-        if way != Way::ToPeer {
+        if destination != Destination::Peer {
             device.account(count, time, repetitions * pieces, start);
         }
     }

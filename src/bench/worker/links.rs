@@ -6,7 +6,7 @@ use super::round::round;
 use crate::bench::Benchmark::*;
 use crate::bench::cuda::RunError;
 use crate::bench::deep::LEAST_ROUNDS;
-use crate::bench::methods::transfer::{Split, Way, round_trip};
+use crate::bench::methods::transfer::{Destination, Split, round_trip};
 use crate::bench::protocol::Message;
 use crate::child::Parent;
 use crate::model::{Clock, Conditions, SystemClock};
@@ -27,9 +27,9 @@ pub fn run(guards: &[Guard], parent: &Parent) -> Result<(), RunError> {
         let conditions = guard.conditions(&[]);
         for _ in 0..LEAST_ROUNDS {
             let started = SystemClock.now().wall;
-            let mut ways = [Way::ToDevice, Way::ToHost].into_iter();
-            let slower = ways.try_fold(f64::INFINITY, |least, way| {
-                Ok(round_trip(&mut device, way, host, WHOLE, HOST_SECONDS)?.min(least))
+            let mut destinations = [Destination::Device, Destination::Host].into_iter();
+            let slower = destinations.try_fold(f64::INFINITY, |least, destination| {
+                Ok(round_trip(&mut device, destination, host, WHOLE, HOST_SECONDS)?.min(least))
             });
             let message = round(
                 guard,
@@ -57,7 +57,7 @@ pub fn run(guards: &[Guard], parent: &Parent) -> Result<(), RunError> {
             let copies = device.linked_to(far, |device| {
                 for _ in 0..LEAST_ROUNDS {
                     let started = SystemClock.now().wall;
-                    let rate = round_trip(device, Way::ToPeer, buffer, WHOLE, PEER_SECONDS);
+                    let rate = round_trip(device, Destination::Peer, buffer, WHOLE, PEER_SECONDS);
                     let properties = &device.properties;
                     parent.send(&round(
                         guard,

@@ -59,10 +59,10 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
             let (parent, request, rootfs, version) = (&parent, &request, &rootfs, &driver_version);
             scope.spawn(move || {
                 let delta = Mutex::new(DeltaCodec::default());
-                let tell = |mut take_changes| {
+                let tell = |mut message| {
                     let mut delta = delta.lock().unwrap_or_else(PoisonError::into_inner);
-                    delta.shorten(index, &mut take_changes);
-                    parent.send(&Message::Gpu(index, take_changes));
+                    delta.shorten(index, &mut message);
+                    parent.send(&Message::Gpu(index, message));
                 };
                 let (device, gpu) = loop {
                     match identify(nvml, index, version) {

@@ -32,9 +32,9 @@ impl Inventory {
                 self.driver_version.clone_from(driver_version);
             }
             Message::Cards(cards) => self.cards = Some(cards.clone()),
-            Message::Gpu(index, take_changes) => {
+            Message::Gpu(index, message) => {
                 let slot = self.slots.as_mut().and_then(|slots| slots.get_mut(index));
-                match (slot, take_changes) {
+                match (slot, message) {
                     (Some(slot), GpuMessage::Identified(gpu)) => {
                         *slot = Slot::Identified(gpu.clone())
                     }

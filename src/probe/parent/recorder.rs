@@ -114,11 +114,11 @@ impl Recorder {
         if self.inventory.is_complete() && !was_complete {
             self.publish_inventory(now);
         }
-        if let Message::Gpu(index, take_changes) = message {
+        if let Message::Gpu(index, message) = message {
             let by_index = || self.inventory().iter().find(|gpu| gpu.index == index);
             let gpu = self.inventory.get(index).or_else(by_index);
             if let Some(gpu) = gpu.filter(|gpu| self.is_selected(gpu)) {
-                self.handle_gpu_message(&gpu.uuid.clone(), take_changes, now);
+                self.handle_gpu_message(&gpu.uuid.clone(), message, now);
             }
         }
         self.announce(now);
@@ -238,13 +238,13 @@ impl Recorder {
         self.missing = missing;
     }
 
-    fn handle_gpu_message(&mut self, uuid: &Uuid, take_changes: GpuMessage, now: Moment) {
+    fn handle_gpu_message(&mut self, uuid: &Uuid, message: GpuMessage, now: Moment) {
         let interval = self.options.interval;
         let mut listed = self.inventory().iter().any(|gpu| gpu.uuid == *uuid);
         // A GPU's records come after an inventory that has it. Only the urgent ones bring that
         // forward, while other GPUs have yet to say who they are.
         let urgent = !matches!(
-            take_changes,
+            message,
             GpuMessage::Identified(_) | GpuMessage::Slow(..) | GpuMessage::Listening(_)
         );
         if !listed && (urgent || self.is_settled(now)) {
@@ -255,7 +255,7 @@ impl Recorder {
             .gpus
             .entry(uuid.clone())
             .or_insert_with(|| State::new(now));
-        match take_changes {
+        match message {
             GpuMessage::Identified(_) => {}
             GpuMessage::Down(failure) => {
                 state.count(Group::Utilization, failure);

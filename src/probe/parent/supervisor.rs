@@ -125,8 +125,8 @@ impl Supervisor {
             }
             Received::Message(mut message) => {
                 self.refused = false;
-                if let Message::Gpu(index, take_changes) = &mut message {
-                    self.delta.restore(*index, take_changes);
+                if let Message::Gpu(index, message) = &mut message {
+                    self.delta.restore(*index, message);
                 }
                 self.recorder.handle(message, SystemClock.now());
             }

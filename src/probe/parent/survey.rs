@@ -135,11 +135,11 @@ impl SurveyCollector {
 
     pub fn handle(&mut self, message: Message) {
         self.inventory.handle(&message);
-        let Message::Gpu(index, take_changes) = message else {
+        let Message::Gpu(index, message) = message else {
             return;
         };
         let answer = self.answers.entry(index).or_default();
-        match take_changes {
+        match message {
             GpuMessage::Down(failure) => answer.down = Some(failure),
             GpuMessage::Resting { at, .. } => answer.tick = Some(at),
             GpuMessage::Tick(at, reports) => {

@@ -3,6 +3,7 @@
 mod clients;
 mod driver;
 mod flags;
+mod hang;
 mod life;
 mod page;
 mod prometheus;
