@@ -1,17 +1,17 @@
 //! `health`, `completions`, and `cargo install`.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{output, read, tool};
+use super::crates::{Committed, cargo};
+use super::{output, read};
 use crate::support::cuda::{Host, SOUND};
 use crate::support::daemon::Daemon;
+use crate::support::gpuvitals;
 use crate::support::nvml::Nvml;
-use crate::support::{gpuvitals, repository};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -64,37 +64,24 @@ fn the_chart_and_the_changelog_have_this_version() {
     assert!(read("CHANGELOG.md").contains(&format!("## {VERSION}")));
 }
 
-/// It installs what is committed. The release profile is left to the test of the image.
+/// It installs what is committed. The optimised build is left to the test of the image.
 #[test]
 #[ignore = "takes minutes"]
 fn by_hand_cargo_install_from_git_and_from_the_crate_gives_a_working_binary() {
-    let outside = TempDir::new().unwrap();
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
-    let cargo = |words: &str| {
-        let mut command = tool("cargo", words);
-        command.env("CARGO_TARGET_DIR", &target);
-        command
-    };
-    output(&mut cargo(
-        "package --locked --no-verify --package gpuvitals",
-    ));
-    let archive = target.join(format!("package/gpuvitals-{VERSION}.crate"));
-    output(
-        tool("tar", "--touch -xf")
-            .arg(archive)
-            .current_dir(&outside),
-    );
-    let commit = output(&mut tool("git", "rev-parse HEAD"));
-    let url = format!("file://{}", repository().display());
+    let committed = Committed::new();
     let unpacked = format!("gpuvitals-{VERSION}");
+    // The package asks a registry for the client, which is in none.
+    let patch = format!("patch.crates-io.gpuvitals-client.path='gpuvitals-client-{VERSION}'");
+    let (url, commit) = (&committed.url, &committed.commit);
     let sources: [&[&str]; 2] = [
-        &["--git", &url, "--rev", commit.trim(), "gpuvitals"],
-        &["--path", &unpacked],
+        &["--git", url, "--rev", commit, "gpuvitals"],
+        &["--path", &unpacked, "--config", &patch],
     ];
     for source in sources {
         let root = TempDir::new().unwrap();
         let mut install = cargo("install --debug --locked --root");
-        output(install.arg(root.path()).args(source).current_dir(&outside));
+        install.arg(root.path()).args(source);
+        output(install.current_dir(&committed.packages));
         let host = Host::new(&[SOUND]);
         let installed = || {
             let mut command = Command::new(root.path().join("bin/gpuvitals"));

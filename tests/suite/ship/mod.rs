@@ -1,8 +1,10 @@
 //! What is shipped beside the source: the image, `deploy`, `dashboards`, and the installed binary.
 //! Tests named `by_hand_*` take minutes, so `.ci/run` leaves them out.
 
+mod clients;
 mod commands;
 mod compose;
+mod crates;
 mod dashboards;
 mod fleet;
 mod helm;
