@@ -1,4 +1,4 @@
-//! One application: the totals of all its runs, and its series.
+//! Adds up all the runs of one application, and makes its series.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
@@ -20,7 +20,7 @@ pub fn metric_of(field: &Field) -> &'static Metric {
 pub(super) struct App {
     pub totals: Totals,
     pub runs: HashMap<String, Run>,
-    pub heard: Moment,
+    pub pushed_at: Moment,
 }
 
 #[derive(Debug, Default)]
@@ -28,7 +28,7 @@ pub(super) struct Totals {
     gpu_statistics: Values<GpuField>,
     copies: Values<CopyField>,
     distributed: Values<DistributedField>,
-    /// Calls and seconds.
+    /// Each instruction has its number of calls and its seconds.
     instructions: BTreeMap<String, (f64, f64)>,
 }
 

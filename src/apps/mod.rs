@@ -1,5 +1,15 @@
-//! Applications' own counters. Pushes of cumulative values come in; counters by application and
-//! the last state of each run come out.
+//! Keeps applications' own counters. Pushes of cumulative values come in. Counters by application
+//! and the last state of each run come out.
+//!
+//! [`Apps`] starts no thread, and any thread may call it. In the daemon, the push route calls
+//! `accept_known` on the serving thread and `accept` on a blocking pool. The host calls `tick`
+//! about once a second, and `take_changes` for each snapshot. Only `accept` may wait for the disk.
+//!
+//! There are two locks, and the store's is always taken before the registry's. The registry's is
+//! never held while the store is called, so a slow disk holds up only the pushes that need it.
+//!
+//! A push counts only what it adds to its rank's highest values. A retry, a late push or a restart
+//! of the daemon therefore counts nothing twice, as long as the store can be read.
 
 mod app;
 mod registry;
@@ -23,39 +33,41 @@ pub enum Outcome {
     Superseded,
 }
 
-/// Where ranks are kept when they are not in memory. Both calls may wait for the disk.
+/// A run store keeps ranks while they are not in memory. Both calls may wait for the disk.
 pub trait RunStore: Send {
     fn load(&mut self, push: &Push) -> Option<AppRun>;
     /// Returns once [`Self::load`] finds these ranks.
     fn keep(&mut self, ranks: Vec<AppRun>);
 }
 
-/// The daemon's account of all pushes, for any thread to use.
+/// `Apps` is the daemon's account of all pushes. Any thread may use it.
 pub struct Apps {
     registry: Mutex<Registry>,
-    /// Held while a rank enters memory, so that no rank is sought while it is on its way out.
-    archive: Mutex<Box<dyn RunStore>>,
+    /// This lock is held while a rank enters memory, so that no rank is sought while it is on its
+    /// way out.
+    store: Mutex<Box<dyn RunStore>>,
     clock: Arc<dyn Clock>,
 }
 
 impl Apps {
     /// `recent` holds the stored ranks that may still be running. Counters start at 0, as after
     /// any restart, and those ranks add only what is new.
-    pub fn new(recent: Vec<AppRun>, archive: Box<dyn RunStore>, clock: Arc<dyn Clock>) -> Self {
+    pub fn new(recent: Vec<AppRun>, store: Box<dyn RunStore>, clock: Arc<dyn Clock>) -> Self {
         let mut registry = Registry::default();
         for stored in recent {
-            // What finds no room now is recalled with its next push.
+            // A rank that finds no room now is loaded with its next push.
             let _ = registry.restore(stored, clock.now());
         }
         registry.take_evicted();
         Self {
             registry: Mutex::new(registry),
-            archive: Mutex::new(archive),
+            store: Mutex::new(store),
             clock,
         }
     }
 
-    /// Takes a push if that needs no disk, which is so for all but a rank's first while there is room.
+    /// Takes a push if that needs no disk, and otherwise gives `None`. The disk is needed for a
+    /// rank that is not in memory, and when others have to make room.
     pub fn accept_known(&self, push: &Push) -> Option<Result<Outcome, Refusal>> {
         if let Err(refusal) = push.check() {
             return Some(Err(refusal));
@@ -70,8 +82,8 @@ impl Apps {
         if let Some(outcome) = self.accept_known(push) {
             return outcome;
         }
-        let mut archive = self.archive.lock().unwrap_or_else(PoisonError::into_inner);
-        let stored = archive.load(push);
+        let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let stored = store.load(push);
         let (outcome, evicted) = {
             let (mut registry, now) = (self.registry(), self.clock.now());
             let restored = stored.map_or(Ok(()), |stored| registry.restore(stored, now));
@@ -79,7 +91,7 @@ impl Apps {
             (outcome, registry.take_evicted())
         };
         if !evicted.is_empty() {
-            archive.keep(evicted);
+            store.keep(evicted);
         }
         outcome
     }
@@ -90,7 +102,7 @@ impl Apps {
         self.registry().tick(self.clock.now())
     }
 
-    /// For a scrape between ticks: the present frame and the changed runs, if there is anything new.
+    /// Gives a scrape between ticks the present frame and the changed runs, if anything is new.
     pub fn take_changes(&self) -> Option<(Frame, Vec<AppRun>)> {
         self.registry().take_changes(self.clock.now())
     }

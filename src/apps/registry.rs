@@ -1,4 +1,4 @@
-//! Which applications, runs and ranks are in memory, and for how long. It reads no clock.
+//! Decides which applications, runs and ranks are in memory, and for how long. It reads no clock.
 
 use std::collections::{BTreeMap, HashSet};
 use std::mem::take;
@@ -14,11 +14,11 @@ pub(super) struct Registry {
     apps: BTreeMap<String, App>,
     ranks: usize,
     runs_begun: u64,
-    /// Ranks that have just made room, and are yet to be archived.
+    /// These ranks have just made room, and have yet to go to the run store.
     evicted: Vec<AppRun>,
     changed_since_tick: bool,
     changed_since_snapshot: bool,
-    /// The samples of the last tick's frame.
+    /// The last tick's frame had these samples.
     stored: Vec<Sample>,
 }
 
@@ -28,7 +28,7 @@ impl Registry {
         run.ranks.get(&push.rank)
     }
 
-    /// How many instructions the push adds to its rank.
+    /// Counts the instructions that the push adds to its rank.
     fn new_names(&self, push: &Push) -> usize {
         let rank = self.rank(push);
         let is_new = |name| rank.is_none_or(|rank| rank.instruction(name).is_err());
@@ -36,7 +36,7 @@ impl Registry {
         pushed.filter(|each| is_new(&each.name)).count()
     }
 
-    /// Whether the push fits without another rank making way.
+    /// Tells whether the push fits without another rank making way.
     pub fn has_room(&self, push: &Push) -> bool {
         let runs = self.apps.values().flat_map(|app| app.runs.values());
         let names = runs
@@ -61,7 +61,7 @@ impl Registry {
         }
         let (totals, rank) = self.admit(push, now)?;
         totals.advance(rank, push);
-        (rank.heard, rank.ended, rank.unsaved) = (now, push.is_final, true);
+        (rank.pushed_at, rank.ended, rank.unsaved) = (now, push.is_final, true);
         Ok(Outcome::Counted)
     }
 
@@ -75,12 +75,12 @@ impl Registry {
         Totals::default().advance(rank, &push);
         // With nothing gained, this gives each of the rank's series its 0.
         totals.advance(rank, &push);
-        rank.heard.wall = stored.last_seen;
+        rank.pushed_at.wall = stored.last_seen;
         (rank.first_seen, rank.ended) = (stored.first_seen, stored.ended);
         Ok(())
     }
 
-    /// The push's rank, made if it is new.
+    /// Gives the push's rank with its application's totals, and adds the rank if it is new.
     fn admit(&mut self, push: &Push, now: Moment) -> Result<(&mut Totals, &mut Rank), Refusal> {
         self.make_room(push, now)?;
         self.ranks += usize::from(self.rank(push).is_none());
@@ -91,10 +91,10 @@ impl Registry {
             Run {
                 ranks: BTreeMap::new(),
                 order: self.runs_begun,
-                heard: now,
+                pushed_at: now,
             }
         });
-        (app.heard, run.heard) = (now, now);
+        (app.pushed_at, run.pushed_at) = (now, now);
         let rank = run.ranks.entry(push.rank).or_insert_with(|| Rank {
             last: Push {
                 app: push.app.clone(),
@@ -103,7 +103,7 @@ impl Registry {
                 ..Push::default()
             },
             first_seen: now.wall,
-            heard: now,
+            pushed_at: now,
             ended: false,
             unsaved: false,
         });
@@ -114,8 +114,8 @@ impl Registry {
         let mut idlest_app = None;
         if self.apps.len() >= limits::APPS && !self.apps.contains_key(&push.app) {
             let apps = self.apps.iter();
-            let idle = apps.filter(|(_, app)| now.since(app.heard) >= limits::RUN_MEMORY);
-            let (name, _) = idle.min_by_key(|(_, app)| app.heard.monotonic).ok_or_else(|| {
+            let idle = apps.filter(|(_, app)| now.since(app.pushed_at) >= limits::RUN_MEMORY);
+            let (name, _) = idle.min_by_key(|(_, app)| app.pushed_at.monotonic).ok_or_else(|| {
                 Refusal::Full(format!(
                     "app: {} applications have pushed lately, which is the limit; put what varies in `run`, not in `app`",
                     limits::APPS
@@ -148,20 +148,21 @@ impl Registry {
     }
 
     /// Drops the older half of the ended ranks, so that many new ones share one wait for the disk.
-    /// The push's own stays. False if there is none to drop.
+    /// The push's own rank stays. It gives false if there is none to drop.
     fn evict_ended_ranks(&mut self, push: &Push) -> bool {
         let may_go = |Rank { ended, last, .. }: &Rank| {
             *ended && (last.rank, &last.run, &last.app) != (push.rank, &push.run, &push.app)
         };
         let ended = self.ranks_mut().filter(|rank| may_go(rank));
-        let mut heard: Vec<Duration> = ended.map(|rank| rank.heard.monotonic).collect();
-        heard.sort_unstable();
-        let Some(&median) = heard.get(heard.len() / 2) else {
+        let mut pushed_at: Vec<Duration> = ended.map(|rank| rank.pushed_at.monotonic).collect();
+        pushed_at.sort_unstable();
+        let Some(&median) = pushed_at.get(pushed_at.len() / 2) else {
             return false;
         };
         for app in self.apps.values_mut() {
             app.runs.retain(|_, run| {
-                let old = |_: &u32, rank: &mut Rank| may_go(rank) && rank.heard.monotonic <= median;
+                let old =
+                    |_: &u32, rank: &mut Rank| may_go(rank) && rank.pushed_at.monotonic <= median;
                 let evicted = run.ranks.extract_if(.., old);
                 self.evicted
                     .extend(evicted.filter_map(|(_, rank)| rank.record()));
@@ -179,7 +180,7 @@ impl Registry {
     pub fn tick(&mut self, now: Moment) -> Vec<Record> {
         let mut changed = false;
         for rank in self.ranks_mut() {
-            if !rank.ended && now.since(rank.heard) >= limits::SILENCE {
+            if !rank.ended && now.since(rank.pushed_at) >= limits::SILENCE {
                 (rank.ended, rank.unsaved, changed) = (true, true, true);
             }
         }
@@ -187,7 +188,7 @@ impl Registry {
         changed |= self.forget(now) | take(&mut self.changed_since_tick);
         if changed || self.apps.values().any(|app| app.running().next().is_some()) {
             let frame = self.frame(now);
-            records.extend(opening(&self.stored, &frame).map(Record::Frame));
+            records.extend(zero_frame(&self.stored, &frame).map(Record::Frame));
             self.stored.clone_from(&frame.samples);
             self.changed_since_snapshot = false;
             records.push(Record::Frame(frame));
@@ -204,8 +205,8 @@ impl Registry {
         let before = (self.apps.len(), self.ranks);
         self.apps.retain(|_, app| {
             app.runs
-                .retain(|_, run| now.since(run.heard) < limits::RUN_MEMORY);
-            now.since(app.heard) < limits::APP_MEMORY
+                .retain(|_, run| now.since(run.pushed_at) < limits::RUN_MEMORY);
+            now.since(app.pushed_at) < limits::APP_MEMORY
         });
         self.ranks = self.ranks_mut().count();
         before != (self.apps.len(), self.ranks)
@@ -241,9 +242,9 @@ impl Registry {
     }
 }
 
-/// A frame just before `frame` in which its new counters are 0. Without it, their first values
-/// would be part of no increase in the history.
-fn opening(before: &[Sample], frame: &Frame) -> Option<Frame> {
+/// Makes a frame just before `frame` in which its new counters are 0. Without it, their first
+/// values would be part of no increase in the history.
+fn zero_frame(before: &[Sample], frame: &Frame) -> Option<Frame> {
     let known: HashSet<_> = before
         .iter()
         .map(|each| (each.metric, &each.labels))

@@ -1,4 +1,4 @@
-//! One run of an application: the last values of each rank.
+//! Holds one run of an application, with the last values of each rank.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,11 @@ use crate::model::{AppRun, Moment, Timestamp};
 
 #[derive(Debug)]
 pub(super) struct Rank {
-    /// The highest value of each counter and the last of each gauge; instructions are sorted by name.
+    /// The push has the highest value of each counter and the last value of each gauge. Its
+    /// instructions are sorted by name.
     pub last: Push,
     pub first_seen: Timestamp,
-    pub heard: Moment,
+    pub pushed_at: Moment,
     pub ended: bool,
     pub unsaved: bool,
 }
@@ -21,18 +22,18 @@ impl Rank {
         instructions.binary_search_by(|known| known.name.as_str().cmp(name))
     }
 
-    /// The rank as the history stores it.
+    /// Gives the rank as the history stores it.
     pub fn record(&self) -> Option<AppRun> {
-        stored_rank(&self.last, self.first_seen, self.heard.wall, self.ended)
+        stored_rank(&self.last, self.first_seen, self.pushed_at.wall, self.ended)
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Run {
     pub ranks: BTreeMap<u32, Rank>,
-    /// Higher for a run that began later.
+    /// A run that began later has a higher order.
     pub order: u64,
-    pub heard: Moment,
+    pub pushed_at: Moment,
 }
 
 impl Run {

@@ -23,15 +23,15 @@ impl RunStore for Stored {
     }
 }
 
-/// [`Apps`] with a clock to turn and a map for a history.
-struct Bench {
+/// A rig has an [`Apps`], a clock to turn, and a map in place of the history.
+struct Rig {
     apps: Apps,
     clock: Arc<ManualClock>,
     stored: Stored,
     frames: Vec<Frame>,
 }
 
-impl Bench {
+impl Rig {
     fn new() -> Self {
         Self::restart(Arc::default(), Vec::new())
     }
@@ -100,9 +100,8 @@ fn each_field_has_a_series_of_its_own_in_its_unit() {
     assert_eq!(times.count(), 22);
 
     let values = fields.iter().map(|field| (field.name.into(), json!(3e9)));
-    let mut bench = Bench::new();
-    bench
-        .push(json!({"gpu_statistics": Value::Object(values.collect())}))
+    let mut rig = Rig::new();
+    rig.push(json!({"gpu_statistics": Value::Object(values.collect())}))
         .unwrap();
     for field in fields {
         let expected = if field.name.ends_with("Time") {
@@ -110,107 +109,101 @@ fn each_field_has_a_series_of_its_own_in_its_unit() {
         } else {
             3e9
         };
-        assert_eq!(
-            bench.values(metric_of(field))[0],
-            expected,
-            "{}",
-            field.name
-        );
+        assert_eq!(rig.values(metric_of(field))[0], expected, "{}", field.name);
     }
 }
 
 #[test]
 fn a_field_that_was_never_pushed_has_no_series() {
-    let mut bench = Bench::new();
-    bench.copies("r", 1, 5);
-    assert_eq!(bench.values(&TRANSFERS), [5.0]);
-    assert_eq!(bench.values(&ALLOCATIONS), NONE);
+    let mut rig = Rig::new();
+    rig.copies("r", 1, 5);
+    assert_eq!(rig.values(&TRANSFERS), [5.0]);
+    assert_eq!(rig.values(&ALLOCATIONS), NONE);
 }
 
 #[test]
 fn a_value_that_falls_counts_nothing_until_it_passes_its_highest() {
-    let mut bench = Bench::new();
+    let mut rig = Rig::new();
     for (sequence, count, total) in [(0, 100, 100.0), (1, 40, 100.0), (2, 120, 120.0)] {
-        assert_eq!(bench.copies("r", sequence, count), Outcome::Counted);
-        assert_eq!(bench.values(&TRANSFERS), [total]);
+        assert_eq!(rig.copies("r", sequence, count), Outcome::Counted);
+        assert_eq!(rig.values(&TRANSFERS), [total]);
     }
-    assert_eq!(bench.copies("r", 2, 999), Outcome::Superseded);
-    assert_eq!(bench.values(&TRANSFERS), [120.0]);
+    assert_eq!(rig.copies("r", 2, 999), Outcome::Superseded);
+    assert_eq!(rig.values(&TRANSFERS), [120.0]);
 }
 
 #[test]
 fn a_restart_counts_only_what_is_new() {
-    let mut before = Bench::new();
+    let mut before = Rig::new();
     before.copies("restored", 1, 100);
     before.copies("recalled", 1, 1000);
     before.wait(Duration::ZERO);
     let recent = before.stored.lock().unwrap()[&("restored".into(), 0)].clone();
 
-    let mut bench = Bench::restart(before.stored, vec![recent]);
-    assert_eq!(bench.values(&TRANSFERS), [0.0]);
-    assert_eq!(bench.copies("recalled", 1, 1000), Outcome::Superseded);
-    bench.copies("restored", 2, 105);
-    bench.copies("recalled", 2, 1020);
-    assert_eq!(bench.values(&TRANSFERS), [25.0]);
+    let mut rig = Rig::restart(before.stored, vec![recent]);
+    assert_eq!(rig.values(&TRANSFERS), [0.0]);
+    assert_eq!(rig.copies("recalled", 1, 1000), Outcome::Superseded);
+    rig.copies("restored", 2, 105);
+    rig.copies("recalled", 2, 1020);
+    assert_eq!(rig.values(&TRANSFERS), [25.0]);
 }
 
 #[test]
 fn silence_ends_a_run_and_later_forgets_it_but_not_its_counts() {
-    let mut bench = Bench::new();
-    bench.copies("r", 1, 100);
-    bench
-        .push(json!({"sequence": 2, "allocator": {"reserved_bytes": 7}}))
+    let mut rig = Rig::new();
+    rig.copies("r", 1, 100);
+    rig.push(json!({"sequence": 2, "allocator": {"reserved_bytes": 7}}))
         .unwrap();
-    assert_eq!(bench.values(&RESERVED), [7.0]);
+    assert_eq!(rig.values(&RESERVED), [7.0]);
 
-    bench.wait(limits::SILENCE);
-    assert_eq!(bench.values(&RANKS), [0.0]);
-    assert_eq!(bench.values(&RESERVED), NONE);
-    assert!(bench.stored.lock().unwrap()[&("r".into(), 0)].ended);
+    rig.wait(limits::SILENCE);
+    assert_eq!(rig.values(&RANKS), [0.0]);
+    assert_eq!(rig.values(&RESERVED), NONE);
+    assert!(rig.stored.lock().unwrap()[&("r".into(), 0)].ended);
 
-    bench.wait(limits::RUN_MEMORY);
-    bench.copies("r", 3, 101);
-    assert_eq!(bench.values(&TRANSFERS), [101.0]);
-    assert_eq!(bench.values(&RANKS), [1.0]);
+    rig.wait(limits::RUN_MEMORY);
+    rig.copies("r", 3, 101);
+    assert_eq!(rig.values(&TRANSFERS), [101.0]);
+    assert_eq!(rig.values(&RANKS), [1.0]);
 
-    bench.wait(limits::APP_MEMORY);
-    assert_eq!(bench.values(&TRANSFERS), NONE);
+    rig.wait(limits::APP_MEMORY);
+    assert_eq!(rig.values(&TRANSFERS), NONE);
 }
 
 #[test]
 fn a_new_counter_opens_at_zero_for_the_history() {
-    let mut bench = Bench::new();
+    let mut rig = Rig::new();
     for (sequence, count) in [(1, 100), (2, 150)] {
-        bench.copies("r", sequence, count);
-        bench.wait(Duration::from_secs(1));
+        rig.copies("r", sequence, count);
+        rig.wait(Duration::from_secs(1));
     }
     let stored = |frame: &Frame| (frame.at.wall.0, frame.value(&TRANSFERS).unwrap());
-    let stored: Vec<_> = bench.frames.iter().map(stored).collect();
+    let stored: Vec<_> = rig.frames.iter().map(stored).collect();
     assert_eq!(stored, [(999, 0.0), (1000, 100.0), (2000, 150.0)]);
 }
 
 #[test]
 fn efficiency_and_balance_cover_the_ranks_of_the_newest_run() {
-    let mut bench = Bench::new();
+    let mut rig = Rig::new();
     let rank = |run: &str, rank: u32, computation: f64, communication: f64| {
         let times = json!({"computation_time": computation, "communication_time": communication});
         json!({"run": run, "rank": rank, "distributed": times})
     };
-    bench.push(rank("old", 0, 0.0, 0.0)).unwrap();
-    assert_eq!(bench.values(&EFFICIENCY), NONE);
-    assert_eq!(bench.values(&LOAD_BALANCE), NONE);
+    rig.push(rank("old", 0, 0.0, 0.0)).unwrap();
+    assert_eq!(rig.values(&EFFICIENCY), NONE);
+    assert_eq!(rig.values(&LOAD_BALANCE), NONE);
 
-    bench.push(rank("new", 0, 90.0, 10.0)).unwrap();
-    bench.push(rank("new", 1, 30.0, 70.0)).unwrap();
-    bench.push(rank("old", 1, 1.0, 1.0)).unwrap();
-    assert_eq!(bench.values(&EFFICIENCY), [0.6]);
-    assert_eq!(bench.values(&LOAD_BALANCE), [60.0 / 90.0]);
-    assert_eq!(bench.values(&COMPUTATION_TIME), [121.0]);
+    rig.push(rank("new", 0, 90.0, 10.0)).unwrap();
+    rig.push(rank("new", 1, 30.0, 70.0)).unwrap();
+    rig.push(rank("old", 1, 1.0, 1.0)).unwrap();
+    assert_eq!(rig.values(&EFFICIENCY), [0.6]);
+    assert_eq!(rig.values(&LOAD_BALANCE), [60.0 / 90.0]);
+    assert_eq!(rig.values(&COMPUTATION_TIME), [121.0]);
 
     let reported =
         json!({"run": "new", "sequence": 2, "distributed": {"load_balance_ratio": 0.93}});
-    bench.push(reported).unwrap();
-    assert_eq!(bench.values(&LOAD_BALANCE), [0.93]);
+    rig.push(reported).unwrap();
+    assert_eq!(rig.values(&LOAD_BALANCE), [0.93]);
 }
 
 #[test]
@@ -254,15 +247,15 @@ fn bad_input_names_its_field_and_changes_nothing() {
         (json!({"rank": -1}), "rank"),
         (json!({"sequence": u64::MAX}), "sequence"),
     ];
-    let bench = Bench::new();
+    let rig = Rig::new();
     for (push, field) in cases {
-        let outcome = bench.push(push);
+        let outcome = rig.push(push);
         assert!(
             matches!(&outcome, Err(Refusal::Invalid(text)) if text.contains(field)),
             "{field}: {outcome:?}"
         );
     }
-    assert_eq!(bench.apps.tick(), []);
+    assert_eq!(rig.apps.tick(), []);
 }
 
 #[test]
@@ -279,58 +272,52 @@ fn what_python_writes_for_a_non_finite_number_names_its_field() {
 
 #[test]
 fn ended_runs_make_room_and_running_ones_do_not() {
-    let mut bench = Bench::new();
+    let mut rig = Rig::new();
     let run = |run: usize, last: bool| json!({"run": run.to_string(), "final": last, "gpu_statistics": {"cudaToDevCount": 1}});
     for number in 0..2 * limits::RANKS {
-        bench.push(run(number, number < limits::RANKS)).unwrap();
+        rig.push(run(number, number < limits::RANKS)).unwrap();
     }
-    assert!(matches!(
-        bench.push(run(9999, false)),
-        Err(Refusal::Full(_))
-    ));
-    assert_eq!(bench.values(&TRANSFERS), [2.0 * limits::RANKS as f64]);
-    assert_eq!(bench.stored.lock().unwrap().len(), 2 * limits::RANKS);
+    assert!(matches!(rig.push(run(9999, false)), Err(Refusal::Full(_))));
+    assert_eq!(rig.values(&TRANSFERS), [2.0 * limits::RANKS as f64]);
+    assert_eq!(rig.stored.lock().unwrap().len(), 2 * limits::RANKS);
 }
 
 #[test]
 fn a_retry_of_a_run_that_has_just_made_room_counts_nothing() {
-    let bench = Bench::new();
+    let rig = Rig::new();
     let run = |run: usize| json!({"run": run.to_string(), "final": true});
     for number in 0..=limits::RANKS {
-        assert_eq!(bench.push(run(number)), Ok(Outcome::Counted));
+        assert_eq!(rig.push(run(number)), Ok(Outcome::Counted));
     }
-    assert_eq!(bench.push(run(0)), Ok(Outcome::Superseded));
+    assert_eq!(rig.push(run(0)), Ok(Outcome::Superseded));
 }
 
 #[test]
 fn only_an_idle_application_gives_way_to_a_new_one() {
-    let mut bench = Bench::new();
+    let mut rig = Rig::new();
     for app in 0..limits::APPS {
-        bench.push(json!({"app": app.to_string()})).unwrap();
+        rig.push(json!({"app": app.to_string()})).unwrap();
     }
     let one_more = json!({"app": "new", "run": "new"});
-    assert!(matches!(
-        bench.push(one_more.clone()),
-        Err(Refusal::Full(_))
-    ));
-    bench.wait(limits::RUN_MEMORY);
-    bench.push(one_more).unwrap();
-    assert_eq!(bench.values(&RANKS).len(), limits::APPS);
+    assert!(matches!(rig.push(one_more.clone()), Err(Refusal::Full(_))));
+    rig.wait(limits::RUN_MEMORY);
+    rig.push(one_more).unwrap();
+    assert_eq!(rig.values(&RANKS).len(), limits::APPS);
 }
 
 #[test]
 fn instruction_names_are_bounded_and_none_of_their_calls_is_lost() {
-    let mut bench = Bench::new();
+    let mut rig = Rig::new();
     let push = |run: &str, sequence: u64, names: usize| {
         let instruction =
             |n| json!({"name": format!("{run}{sequence}/{n}"), "count": 1, "seconds": 0.5});
         let instructions: Vec<Value> = (0..names).map(instruction).collect();
-        bench.push(json!({"run": run, "sequence": sequence, "instructions": instructions}))
+        rig.push(json!({"run": run, "sequence": sequence, "instructions": instructions}))
     };
     push("a", 1, limits::INSTRUCTIONS).unwrap();
     assert!(matches!(push("a", 2, 1), Err(Refusal::Invalid(_))));
     push("b", 1, 10).unwrap();
-    let calls = bench.values(&INSTRUCTION_CALLS);
+    let calls = rig.values(&INSTRUCTION_CALLS);
     assert_eq!(calls.len(), limits::INSTRUCTIONS + 1);
     assert_eq!(
         calls.iter().sum::<f64>(),
@@ -340,11 +327,13 @@ fn instruction_names_are_bounded_and_none_of_their_calls_is_lost() {
 
 #[test]
 fn other_ended_ranks_make_room_for_names_and_running_ones_do_not() {
-    let mut bench = Bench::new();
+    let mut rig = Rig::new();
     let push = |rank: usize, sequence: u64, names: usize, is_final: bool| {
         let instruction = |n: usize| json!({"name": n.to_string(), "count": 1, "seconds": 1});
         let instructions: Value = (0..names).map(instruction).collect();
-        bench.push(json!({"rank": rank, "sequence": sequence, "final": is_final, "instructions": instructions}))
+        rig.push(json!({
+            "rank": rank, "sequence": sequence, "final": is_final, "instructions": instructions
+        }))
     };
     let (names, ranks) = (
         limits::INSTRUCTIONS,
@@ -358,27 +347,29 @@ fn other_ended_ranks_make_room_for_names_and_running_ones_do_not() {
     assert!(matches!(push(0, 2, 2, true), Err(Refusal::Full(text)) if text.contains("in all")));
     push(ranks, 2, 0, true).unwrap();
     assert_eq!(push(0, 2, 2, true), Ok(Outcome::Counted));
-    let calls = bench.values(&INSTRUCTION_CALLS);
+    let calls = rig.values(&INSTRUCTION_CALLS);
     assert_eq!(calls.iter().sum::<f64>(), (ranks * names + 1) as f64);
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
 
     #[test]
     fn any_order_of_retries_and_restarts_counts_each_run_once(
         steps in prop::collection::vec((0..3u64, 0..20u64, prop::bool::weighted(0.1)), 1..40)
     ) {
-        let (mut bench, mut highest, mut counted) = (Bench::new(), [0; 3], 0.0);
+        let (mut rig, mut highest, mut counted) = (Rig::new(), [0; 3], 0.0);
         for (run, sequence, restart) in steps {
-            bench.copies(&run.to_string(), sequence, sequence * 10);
+            rig.copies(&run.to_string(), sequence, sequence * 10);
             highest[run as usize] = highest[run as usize].max(sequence * 10);
             if restart {
-                counted += bench.values(&TRANSFERS)[0];
-                bench = Bench::restart(bench.stored, Vec::new());
+                counted += rig.values(&TRANSFERS)[0];
+                rig = Rig::restart(rig.stored, Vec::new());
             }
         }
-        counted += bench.values(&TRANSFERS).iter().sum::<f64>();
+        counted += rig.values(&TRANSFERS).iter().sum::<f64>();
         prop_assert_eq!(counted, highest.iter().sum::<u64>() as f64);
     }
 

@@ -1,4 +1,5 @@
-//! dcgm-exporter's default metrics, with the names, units and labels of its releases 4.8.2 and 4.9.
+//! Writes dcgm-exporter's default metrics, with the names, units and labels of its releases 4.8.2
+//! and 4.9.
 
 use super::page::Page;
 use super::{Names, Present};
@@ -7,12 +8,12 @@ use crate::model::catalogue::workloads::ALLOCATION;
 use crate::model::{Gpu, Kind, LiveSeries, Metric, WorkloadKind};
 
 pub(super) struct Row {
-    /// The name in 4.8, if it is a default there.
+    /// The metric has this name in 4.8, if it is a default there.
     pub old: Option<&'static str>,
-    /// The name in 4.9, whose units are ours.
+    /// The metric has this name in 4.9, whose units are ours.
     pub new: &'static str,
     pub source: &'static Metric,
-    /// Only the source's series with this value of their one label.
+    /// If this is set, only the source's series with this value of their one label are written.
     pub only: Option<&'static str>,
     /// Where a GPU has series of this metric, they stand in for the source.
     pub under_mig: Option<&'static Metric>,
@@ -26,7 +27,7 @@ pub(super) enum OldUnit {
     Percent,
     Millijoules,
     Mebibytes,
-    /// Thousands of KiB a second, typed as a counter.
+    /// The rate is in thousands of KiB a second, and is typed as a counter.
     NvlinkRate,
 }
 
@@ -88,7 +89,7 @@ impl Row {
         }
     }
 
-    /// Board values appear once, so that sums are right under MIG too.
+    /// Gives the series to write. Board values appear once, so that sums are right under MIG too.
     fn series<'a>(&self, present: &'a Present) -> impl Iterator<Item = &'a LiveSeries<'a>> {
         let instances = self.under_mig.map_or(&[][..], |mig| present.family(mig));
         let only = self.only;
@@ -101,7 +102,7 @@ impl Row {
 }
 
 impl OldUnit {
-    /// DCGM's values in these units are whole numbers.
+    /// Converts a value from its base unit. DCGM's values in these units are whole numbers.
     fn convert(self, value: f64) -> f64 {
         match self {
             Same => value,
@@ -125,7 +126,7 @@ impl OldUnit {
     }
 }
 
-/// The names of the labels for the host and for the driver's version.
+/// A spelling has the names of the labels for the host and for the driver's version.
 type Spelling = (&'static str, &'static str);
 const OLD: Spelling = ("Hostname", "DCGM_FI_DRIVER_VERSION");
 const NEW: Spelling = ("hostname", "DCGM_FI_SYSTEM_DRIVER_VERSION");
@@ -140,7 +141,8 @@ pub(super) fn write(
         for series in row.series(present) {
             let Some(gpu) = series.gpu else { continue };
             let holders = |kind| holders(present, series, kind);
-            // Like dcgm-exporter: one pod of those that share a device, and a series for each job.
+            // Like dcgm-exporter, this names only one of the pods that share a device, and writes a
+            // series for each job.
             let pod = holders(WorkloadKind::Pod).next();
             let mut jobs = holders(WorkloadKind::Job).map(|job| job.label("workload"));
             for job in [jobs.next().unwrap_or_default()].into_iter().chain(jobs) {
@@ -191,7 +193,7 @@ pub(super) fn write(
     Ok(())
 }
 
-/// The holders of the GPU or the MIG instance that a series is of.
+/// Gives the workloads of one kind that hold the GPU or the MIG instance of a series.
 fn holders<'a>(
     present: &'a Present,
     series: &'a LiveSeries,

@@ -1,4 +1,4 @@
-//! The `/metrics` page, in Prometheus's text format.
+//! Writes the `/metrics` page in Prometheus's text format.
 
 mod dcgm;
 mod page;
@@ -13,7 +13,7 @@ use crate::model::{Gpu, LiveSeries, Metric, Snapshot};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// A scheme of metric names.
+/// Each variant is a scheme of metric names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Names {
     Native,
@@ -27,7 +27,7 @@ pub enum Names {
 #[derive(Debug)]
 pub struct Exposition {
     names: Vec<Names>,
-    /// Only DCGM's series carry it.
+    /// Only DCGM's series carry the host's name.
     hostname: String,
     page: Page,
 }
@@ -52,11 +52,11 @@ impl Exposition {
     }
 }
 
-/// The series that have a value now.
+/// `Present` indexes the series that have a value now.
 struct Present<'a> {
-    /// Grouped by metric. Going by address is far cheaper than going by name.
+    /// The series are grouped by metric. Going by address is far cheaper than going by name.
     series: Vec<LiveSeries<'a>>,
-    /// `nvidiaN` for each GPU's index N.
+    /// Each GPU's index N maps to `nvidiaN`.
     devices: BTreeMap<u32, String>,
 }
 

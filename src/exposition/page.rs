@@ -20,31 +20,32 @@ const END_OF_SERIES: u8 = 0xfe;
 pub(super) struct Page {
     text: String,
     last_length: usize,
-    /// The label names and values of the family being written.
+    /// The family that is being written has these label names and values.
     labels: Vec<u8>,
     values: Vec<f64>,
-    forms: HashMap<&'static str, Form>,
-    /// Those of the last page that this one has not used yet.
-    last_forms: HashMap<&'static str, Form>,
+    templates: HashMap<&'static str, Template>,
+    /// The last page had these templates, and the current one has not used them yet.
+    last_templates: HashMap<&'static str, Template>,
 }
 
-/// An encoded family in which each value is 0.
+/// A template is an encoded family in which each value is 0.
 #[derive(Debug)]
-struct Form {
+struct Template {
     labels: Vec<u8>,
     text: String,
-    /// Where each 0 is.
-    blanks: Vec<usize>,
+    /// Each 0 is at one of these positions in the text.
+    zeros: Vec<usize>,
 }
 
 impl Page {
     pub fn begin(&mut self) {
         self.text = String::with_capacity(self.last_length + self.last_length / 16);
-        self.last_forms = take(&mut self.forms);
-        self.forms.reserve(self.last_forms.len());
+        self.last_templates = take(&mut self.templates);
+        self.templates.reserve(self.last_templates.len());
     }
 
-    /// A label with an empty value is left out: to Prometheus that is the same.
+    /// Adds a label to the next series. One with an empty value is left out, since to Prometheus
+    /// that is the same.
     pub fn label(&mut self, name: &str, value: &str) {
         if !value.is_empty() {
             for text in [name, value] {
@@ -70,34 +71,34 @@ impl Page {
         if self.values.is_empty() {
             return Ok(());
         }
-        let form = match self.last_forms.remove(name) {
-            Some(form) if form.labels == self.labels => Ok(form),
-            _ => Form::encode(name, kind, help, &self.labels),
+        let template = match self.last_templates.remove(name) {
+            Some(template) if template.labels == self.labels => Ok(template),
+            _ => Template::encode(name, kind, help, &self.labels),
         };
         self.labels.clear();
         let values = self.values.drain(..);
-        let form = form?;
+        let template = template?;
         let mut copied = 0;
-        for (&blank, value) in form.blanks.iter().zip(values) {
+        for (&zero, value) in template.zeros.iter().zip(values) {
             if value != 0.0 {
-                self.text.push_str(&form.text[copied..blank]);
+                self.text.push_str(&template.text[copied..zero]);
                 write_number(&mut self.text, value);
-                copied = blank + 1;
+                copied = zero + 1;
             }
         }
-        self.text.push_str(&form.text[copied..]);
-        self.forms.insert(name, form);
+        self.text.push_str(&template.text[copied..]);
+        self.templates.insert(name, template);
         Ok(())
     }
 
     pub fn finish(&mut self) -> String {
-        self.last_forms.clear();
+        self.last_templates.clear();
         self.last_length = self.text.len();
         take(&mut self.text)
     }
 }
 
-impl Form {
+impl Template {
     fn encode(name: &str, kind: Kind, help: &str, labels: &[u8]) -> prometheus::Result<Self> {
         let series = labels.split_inclusive(|&byte| byte == END_OF_SERIES);
         let mut family = MetricFamily::default();
@@ -114,7 +115,7 @@ impl Form {
         let line_ends = text.match_indices('\n').skip(2);
         Ok(Self {
             labels: labels.into(),
-            blanks: line_ends.map(|(end, _)| end - 1).collect(),
+            zeros: line_ends.map(|(end, _)| end - 1).collect(),
             text,
         })
     }
@@ -150,11 +151,15 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
 
         #[test]
         fn every_page_is_what_the_encoder_alone_would_write(
-            pages in prop::collection::vec(prop::collection::vec(("[a\"\\\\\nÿ]?", -9..9), 1..3), 1..20)
+            pages in prop::collection::vec(
+                prop::collection::vec(("[a\"\\\\\nÿ]?", -9..9), 1..3), 1..20
+            )
         ) {
             let mut page = Page::default();
             for series in pages {

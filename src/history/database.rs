@@ -1,4 +1,13 @@
-//! Opens the file: its settings, its format version, and the locks beside it.
+//! Opens the history's file, checks its format version, and provides the locks beside it.
+//!
+//! Three locks coordinate the processes that share a history. Whoever needs several takes them in
+//! this order:
+//! - The daemon locks the directory for as long as it runs, which keeps a second daemon out.
+//! - An import, an upgrade and retention lock `import.lock`. The first two wait for it, but
+//!   retention skips its turn.
+//! - Every write transaction takes SQLite's write lock, and waits up to `LOCK_WAIT` for it.
+//!
+//! Readers take none of them.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -24,7 +33,8 @@ fn log(dir: &Path) -> PathBuf {
     dir.join("history.db-wal")
 }
 
-/// Held by an import from its first chunk to its last, and by retention while it deletes.
+/// Gives the path of the import lock. An import holds it from its first chunk to its last, and
+/// retention holds it while it deletes.
 pub fn import_lock(dir: &Path) -> PathBuf {
     dir.join("import.lock")
 }
@@ -34,7 +44,7 @@ pub fn size_bytes(dir: &Path) -> u64 {
     size(file(dir)) + size(log(dir))
 }
 
-/// `None` if another process has the lock.
+/// Locks the file, or gives `None` if another process has the lock.
 pub fn try_lock(file: File) -> Result<Option<File>> {
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
@@ -67,7 +77,7 @@ pub fn open_to_write(dir: &Path) -> Result<Connection> {
             other => Error::Damaged(other.to_string()),
         })?;
     }
-    // A backup made with VACUUM INTO has lost this.
+    // A backup made with VACUUM INTO has lost its journal mode.
     db.pragma_update(None, "journal_mode", "wal")?;
     db.pragma_update(None, "synchronous", "full")?;
     db.set_transaction_behavior(TransactionBehavior::Immediate);
@@ -91,7 +101,8 @@ pub fn open_to_read(dir: &Path) -> Result<Connection> {
         }
     };
     match open(&path) {
-        // No log means no writer, and a reader who cannot create the log has to say so.
+        // Without a write-ahead log there is no writer. A reader that may not create the log has to
+        // tell SQLite so.
         Err(Error::Denied(_)) if !log(dir).exists() => {
             let bytes = path.as_os_str().as_encoded_bytes().iter();
             let escaped: String = bytes.map(|byte| format!("%{byte:02x}")).collect();
@@ -108,7 +119,7 @@ fn configure(db: &Connection) -> Result<()> {
     Ok(db.pragma_update(None, "cache_size", -512)?)
 }
 
-/// The file's format version; 0 for an empty file.
+/// Gives the file's format version, which is 0 for an empty file.
 fn format(db: &Connection) -> Result<usize> {
     let (application, version, tables): (i64, u32, i64) = db.query_row(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
@@ -125,7 +136,7 @@ fn format(db: &Connection) -> Result<usize> {
     }
 }
 
-/// Gives up to `pages` free pages back to the file system; all of them for 0.
+/// Gives up to `pages` free pages back to the file system, or all of them if `pages` is 0.
 pub fn shrink(db: &Connection, pages: u32) -> Result<()> {
     Ok(db.pragma(None, "incremental_vacuum", pages, |_| Ok(()))?)
 }

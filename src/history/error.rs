@@ -1,4 +1,4 @@
-//! What can go wrong with the history, each with its remedy.
+//! Lists what can go wrong with the history, and the remedy for each case.
 
 use std::io;
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ pub enum Error {
     Damaged(String),
     #[error("the history is not accessible ({0}); fix the permissions, or pass another --data-dir")]
     Denied(String),
-    /// It may pass: a full or failing disk, or a lock that is held for too long.
+    /// The trouble may pass. The disk is full or failing, or a lock has been held for too long.
     #[error("the history is not available ({0}); check its disk, and what else uses the file")]
     Unavailable(String),
     #[error("{0}: {1}")]

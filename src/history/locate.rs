@@ -1,4 +1,4 @@
-//! Which history a command reads when it is not told.
+//! Chooses which history a command reads when it is not told.
 
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,8 @@
-//! Everything that touches SQLite: one daemon writes, guests add to it, and anyone reads.
+//! Keeps the history in SQLite. One daemon writes to it, commands such as `import` and `bench` add
+//! to it, and anyone may read it.
 //!
-//! Frames gather in a `batch`, are committed as packed rows of the `head`, and are sealed into a
-//! `chunk` for each GPU and hour, with a summary for each series. `sql/migrations` has the schema.
+//! Frames gather in a batch, are committed as packed rows of the head, and are sealed into a chunk
+//! for each GPU and hour, with a summary for each series. `sql/migrations` has the schema.
 
 mod database;
 mod error;
@@ -37,7 +38,7 @@ pub use write::writer::Writer;
 
 const HOUR_MS: i64 = 3_600_000;
 
-/// The hour that holds a time. Like a window, an hour includes its end and not its start.
+/// Gives the hour that holds a time. Like a window, an hour includes its end and not its start.
 fn hour_of(time_ms: i64) -> i64 {
     time_ms.saturating_sub(1).div_euclid(HOUR_MS)
 }

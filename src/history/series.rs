@@ -1,4 +1,4 @@
-//! Which GPUs and series the history knows.
+//! Keeps track of which GPUs and series the history knows.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -8,18 +8,18 @@ use rusqlite::{Connection, OptionalExtension};
 use super::{Error, Result};
 use crate::model::{Gpu, Kind, Metric, Selection, SelectionError};
 
-/// The GPU id of the host's own series.
+/// The host's own series have this GPU id.
 pub const HOST: i64 = 0;
 
-/// A stored series, with its GPU as that is known now.
+/// A stored series comes with its GPU as that is known now.
 #[derive(Clone, Debug)]
 pub struct StoredSeries {
     pub metric: String,
     pub gpu: Option<u32>,
     pub uuid: Option<String>,
-    /// The log that it was imported from, if that has no UUIDs.
+    /// The source names the log that the series was imported from, if that log has no UUIDs.
     pub source: Option<String>,
-    /// The metric's own labels.
+    /// These labels are the metric's own.
     pub labels: BTreeMap<String, String>,
     pub is_counter: bool,
     pub(super) id: i64,
@@ -27,7 +27,7 @@ pub struct StoredSeries {
 }
 
 impl StoredSeries {
-    /// The labels other than `gpu` and `uuid`, as a JSON object.
+    /// Gives the labels other than `gpu` and `uuid` as a JSON object.
     pub fn labels_json(&self) -> String {
         let mut labels = self.labels.clone();
         labels.extend(self.source.clone().map(|name| ("source".into(), name)));
@@ -64,7 +64,8 @@ pub fn store_gpu(db: &Connection, gpu: &Gpu) -> Result<()> {
     Ok(())
 }
 
-/// The id of a GPU. One that no inventory has listed gets `index`, or else the next free one.
+/// Gives the id of a GPU. One that no inventory has listed is added with `index`, or else with the
+/// next free index.
 pub fn gpu_id(db: &Connection, uuid: &str, index: Option<u32>) -> Result<i64> {
     let mut select = db.prepare_cached("SELECT id FROM gpus WHERE uuid = ?")?;
     if let Some(id) = select.query_row([uuid], |row| row.get(0)).optional()? {
@@ -77,7 +78,7 @@ pub fn gpu_id(db: &Connection, uuid: &str, index: Option<u32>) -> Result<i64> {
     Ok(insert.insert((uuid, index))?)
 }
 
-/// The id of a series, which is added if it is new.
+/// Gives the id of a series, and adds the series if it is new.
 pub fn id(db: &Connection, gpu_id: i64, metric: &Metric, labels: &[Cow<str>]) -> Result<i64> {
     let named = metric.labels.iter().copied().zip(labels);
     let labels = serde_json::json!(named.collect::<BTreeMap<_, _>>()).to_string();
@@ -94,7 +95,7 @@ pub fn id(db: &Connection, gpu_id: i64, metric: &Metric, labels: &[Cow<str>]) ->
     Ok(insert.insert((metric.name, gpu_id, &labels, is_counter))?)
 }
 
-/// The series of one metric or of all, by metric, GPU and labels.
+/// Lists the series of one metric or of all, in order of metric, GPU and labels.
 pub fn list(db: &Connection, metric: Option<&str>) -> Result<Vec<StoredSeries>> {
     let filter = match metric {
         Some(_) => "metric = ?",
@@ -121,7 +122,7 @@ pub fn list(db: &Connection, metric: Option<&str>) -> Result<Vec<StoredSeries>> 
     rows.collect()
 }
 
-/// The ids of the selected GPUs. An index selects every card that has it, in any log.
+/// Gives the ids of the selected GPUs. An index selects every GPU that has it, in any log.
 pub fn select_gpus(db: &Connection, selection: &Selection) -> Result<Vec<i64>> {
     let mut select = db.prepare_cached("SELECT id, gpu_index, coalesce(uuid, '') FROM gpus")?;
     let rows = select.query_map([], |row| {

@@ -2,7 +2,7 @@
 
 use super::{Fault, quoted};
 
-/// The cells of a line, trimmed. A quote never reaches past its line, which may be torn.
+/// Gives the cells of a line, trimmed. A quote never reaches past its line, which may be torn.
 pub fn split(line: &[u8], delimiter: u8) -> impl Iterator<Item = &[u8]> {
     let mut in_quotes = false;
     let cells = line.split(move |&byte| {
@@ -15,7 +15,7 @@ pub fn split(line: &[u8], delimiter: u8) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// How nvidia-smi writes a value.
+/// A reading's kind says how nvidia-smi writes its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     Plain,
@@ -41,7 +41,7 @@ impl Reading {
         }
     }
 
-    /// The value in its base unit; `None` for `[N/A]`, `[Unknown Error]` and the like.
+    /// Gives the value in its base unit, or `None` for `[N/A]`, `[Unknown Error]` and the like.
     pub fn parse(self, cell: &[u8]) -> Result<Option<f64>, Fault> {
         let (sign, text) = match cell {
             [b'-', rest @ ..] => (-1.0, rest),
@@ -73,7 +73,7 @@ impl Reading {
                 quoted(cell)
             )));
         }
-        // One division, so that the result is the nearest float to the decimal.
+        // There is only one division, so that the result is the nearest float to the decimal.
         let (factor, divisor) = match self {
             Self::Percent => (1.0, 100.0),
             Self::Mebibytes => (1_048_576.0, 1.0),

@@ -1,4 +1,4 @@
-//! What nvidia-smi's columns mean.
+//! Says what nvidia-smi's columns mean.
 
 use super::cells::Reading;
 use crate::model::catalogue::readings::*;
@@ -34,26 +34,27 @@ static READINGS: &[(&[&str], &Metric, Reading)] = &[
 pub struct Value {
     pub place: usize,
     pub reading: Reading,
-    /// The series; its value means nothing.
+    /// The sample only names the series, and its value means nothing.
     pub sample: Sample,
 }
 
-/// Where a log's rows have what.
+/// A layout says which column of a log holds what.
 pub struct Layout {
     pub width: usize,
     pub time: usize,
     pub index: Option<usize>,
     pub uuid: Option<usize>,
-    /// A bus id or a serial number, which tells cards apart without naming them.
+    /// The mark is a bus id or a serial number, which tells GPUs apart without naming them.
     pub mark: Option<usize>,
-    /// Not nvidia-smi's, but scripts that gather several hosts' logs add it.
+    /// nvidia-smi writes no host, but scripts that gather several hosts' logs add one.
     pub host: Option<usize>,
     pub values: Vec<Value>,
     pub unused: Vec<String>,
 }
 
 impl Layout {
-    /// `None` unless the cells are column names, with or without units, one of them `timestamp`.
+    /// Reads a header. It gives `None` unless the cells are column names, with or without units,
+    /// and one of them is `timestamp`.
     pub fn of_header(cells: &[&[u8]]) -> Option<Result<Self, String>> {
         let cells: Vec<_> = cells.iter().map(|c| String::from_utf8_lossy(c)).collect();
         let (names, units): (Vec<String>, Vec<&str>) = cells

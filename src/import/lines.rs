@@ -1,16 +1,17 @@
 //! Reads one line of a log: a header, a row, or neither.
 
-use super::cards::LogGpus;
 use super::columns::Layout;
+use super::gpus::LogGpus;
+use super::output::{Report, Row, Skipped};
 use super::times::{Times, is_nvidia_smis};
-use super::{Error, Fault, Report, Row, Skipped, cells};
+use super::{Error, Fault, cells};
 use crate::model::Sample;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
-/// Whether a row says which card it is from.
+/// `Named` tells whether a row says which GPU it is from.
 pub enum Named {
-    LogGpu,
+    Gpu,
     Nothing,
 }
 
@@ -18,16 +19,16 @@ pub struct Parser {
     pub layout: Option<Layout>,
     pub delimiter: u8,
     pub times: Times,
-    pub cards: LogGpus,
+    pub gpus: LogGpus,
     pub row: Row,
     pub report: Report,
-    /// Lines with one of nvidia-smi's times that came before any header.
+    /// This many lines had one of nvidia-smi's times and came before any header.
     pub headless_rows: u64,
 }
 
 impl Parser {
-    /// Reads a line into `row`; `None` for a header or an empty line. A line without its line end
-    /// comes with the line before it.
+    /// Reads a line into `row`, and gives `None` for a header or an empty line. If the line lacks
+    /// its line end, `unended` has the line before it.
     pub fn parse(&mut self, line: &[u8], unended: Option<&[u8]>) -> Result<Option<Named>, Fault> {
         let fault = match self.parse_row(line, unended) {
             Err(Fault::Torn(cause)) => Fault::Torn(cause),
@@ -98,12 +99,13 @@ impl Parser {
                 None => {}
             }
         }
-        let card = self.cards.of_row(layout, &cells)?;
-        self.row.card = card.unwrap_or_default();
-        Ok(card.map_or(Named::Nothing, |_| Named::LogGpu))
+        let gpu = self.gpus.of_row(layout, &cells)?;
+        self.row.card = gpu.unwrap_or_default();
+        Ok(gpu.map_or(Named::Nothing, |_| Named::Gpu))
     }
 
-    pub fn hopeless(&self) -> Error {
+    /// Makes the error for a log that gives too little to import.
+    pub fn refusal(&self) -> Error {
         let Skipped {
             count,
             first_line,
@@ -120,12 +122,12 @@ impl Parser {
     }
 }
 
-/// Whether the last cell of a file may have lost its end, judging by the cell above it.
+/// Tells whether the last cell of a file may have lost its end, judging by the cell above it.
 fn may_be_cut(layout: &Layout, cell: &[u8], above: &[u8]) -> bool {
     let Some(column) = layout.values.iter().find(|v| v.place == layout.width - 1) else {
         return cell.len() < above.len();
     };
-    // The decimals and the unit.
+    // The tail is the decimals and the unit.
     let tail = |cell: &[u8]| cell.iter().skip_while(|byte| byte.is_ascii_digit()).count();
     let above_is_number = above.first().is_some_and(u8::is_ascii_digit);
     match column.reading.parse(cell) {

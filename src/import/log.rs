@@ -1,70 +1,35 @@
 //! Reads one log, line by line, in constant memory.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Chain, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::tz::TimeZone;
-use serde::Serialize;
 
-use super::cards::{Bursts, LogGpu, LogGpus};
 use super::columns::Layout;
+use super::gpus::{Bursts, LogGpu, LogGpus};
 use super::lines::{Named, Parser};
+use super::output::{Report, Row};
 use super::times::Times;
-use super::{Error, Fault, HOPELESS_BYTES, cells};
-use crate::model::Sample;
+use super::{Error, Fault, MOST_SKIPPED_BYTES, as_utf8, cells};
 
 const LONGEST_LINE: u64 = 1 << 16;
-/// So many lines without one good row mean that this is no log.
-const HOPELESS_LINES: u64 = 10_000;
-/// A log that opens with so many rows has no header.
+/// If this many lines pass without one good row, the input is no log.
+const MOST_SKIPPED_LINES: u64 = 10_000;
+/// A log that opens with this many rows has no header.
 const HEADLESS_ROWS: u64 = 10;
-/// Rows that are looked at to find bursts.
+/// This many rows are looked at to find bursts.
 const OPENING_ROWS: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Options {
     pub zone: TimeZone,
-    /// What `--query-gpu` was given, for a log without a header.
+    /// For a log without a header, the columns are the list that `--query-gpu` was given.
     pub columns: Option<String>,
-    /// In `strftime` notation, for times that are not as nvidia-smi wrote them.
+    /// The format is in `strftime` notation, for times that are not as nvidia-smi wrote them.
     pub time_format: Option<String>,
-    /// How many cards there are in a log whose columns do not tell them apart.
+    /// The log has this many GPUs. That is needed where its columns do not tell them apart.
     pub cards: Option<usize>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Row {
-    /// A place in the log's list of cards.
-    pub card: usize,
-    pub time_ms: i64,
-    pub samples: Vec<Sample>,
-    pub(super) line: u64,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Report {
-    pub rows: u64,
-    pub torn_lines: Skipped,
-    /// Values outside their metric's plausible range.
-    pub implausible_values: Skipped,
-    pub unused_columns: BTreeSet<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Skipped {
-    pub count: u64,
-    pub first_line: Option<u64>,
-    pub first_cause: Option<String>,
-}
-
-impl Skipped {
-    pub(super) fn add(&mut self, line: u64, cause: impl FnOnce() -> String) {
-        self.count += 1;
-        if self.first_line.is_none_or(|first| line < first) {
-            (self.first_line, self.first_cause) = (Some(line), Some(cause()));
-        }
-    }
 }
 
 type Text<R> = Chain<Cursor<Vec<u8>>, BufReader<DecodeReaderBytes<R, Vec<u8>>>>;
@@ -75,17 +40,17 @@ pub struct Log<R> {
     line: Vec<u8>,
     previous_line: Vec<u8>,
     parser: Parser,
-    given_cards: Option<usize>,
-    /// Rows that name no card: read ahead, and dealt to their cards.
+    given_gpus: Option<usize>,
+    /// Rows that name no GPU wait in `ahead`, and move to `assigned` once their GPU is known.
     ahead: VecDeque<Row>,
-    dealt: VecDeque<Row>,
-    /// Known after the opening rows; one card has bursts of one.
+    assigned: VecDeque<Row>,
+    /// The bursts are known after the opening rows. A log of one GPU has bursts of one.
     bursts: Option<Bursts>,
 }
 
 impl<R: Read> Log<R> {
     pub fn new(input: R, options: &Options) -> Result<Self, Error> {
-        let mut text = BufReader::with_capacity(1 << 16, super::as_utf8(input));
+        let mut text = BufReader::with_capacity(1 << 16, as_utf8(input));
         let mut start = Vec::new();
         text.by_ref().take(4096).read_until(b'\n', &mut start)?;
         let mac = start.contains(&b'\r') && !start.contains(&b'\n');
@@ -102,7 +67,7 @@ impl<R: Read> Log<R> {
             layout: layout.map_err(|problem| Error::Refused(format!("--columns: {problem}")))?,
             delimiter: b',',
             times: Times::new(options.zone.clone(), options.time_format.clone()),
-            cards: LogGpus::default(),
+            gpus: LogGpus::default(),
             row: Row::default(),
             report: Report::default(),
             headless_rows: 0,
@@ -118,70 +83,71 @@ impl<R: Read> Log<R> {
             line: Vec::new(),
             previous_line: Vec::new(),
             parser,
-            given_cards: options.cards,
+            given_gpus: options.cards,
             ahead: VecDeque::new(),
-            dealt: VecDeque::new(),
+            assigned: VecDeque::new(),
             bursts: None,
         })
     }
 
-    /// The next row that has samples, with the cards met so far.
+    /// Gives the next row that has samples, with the GPUs met so far.
     pub fn next_row(&mut self) -> Result<Option<(&Row, &[LogGpu])>, Error> {
         loop {
-            if let Some(row) = self.dealt.pop_front() {
+            if let Some(row) = self.assigned.pop_front() {
                 let line = self.parser.row.line;
                 self.parser.row = Row { line, ..row };
             } else {
                 match self.read_row()? {
-                    Some(Named::LogGpu) => {}
+                    Some(Named::Gpu) => {}
                     Some(Named::Nothing) => {
                         self.ahead.push_back(self.parser.row.clone());
                         if self.ahead.len() >= OPENING_ROWS {
-                            self.deal(false)?;
+                            self.assign_gpus(false)?;
                         }
                         continue;
                     }
                     None if self.ahead.is_empty() => return Ok(None),
                     None => {
-                        self.deal(true)?;
+                        self.assign_gpus(true)?;
                         continue;
                     }
                 }
             }
             if !self.parser.row.samples.is_empty() {
                 self.parser.report.rows += 1;
-                return Ok(Some((&self.parser.row, &self.parser.cards.list)));
+                return Ok(Some((&self.parser.row, &self.parser.gpus.list)));
             }
         }
     }
 
-    /// Whether a header, or `--columns`, has named the columns.
+    /// Tells whether a header, or `--columns`, has named the columns.
     pub(super) fn has_columns(&self) -> bool {
         self.parser.layout.is_some()
     }
 
-    /// Whether the input is plainly nvidia-smi's, written with `noheader`.
+    /// Tells whether the input is plainly nvidia-smi's, written with `noheader`.
     pub(super) fn lacks_only_a_header(&self) -> bool {
         (self.parser.headless_rows, self.parser.row.line) == (HEADLESS_ROWS, HEADLESS_ROWS)
     }
 
-    /// What was read and what was skipped. A log that gave little or nothing is an error.
+    /// Reports what was read and what was skipped. A log that gave little or nothing is an error.
     pub fn finish(self) -> Result<Report, Error> {
         let Report {
             rows, torn_lines, ..
         } = &self.parser.report;
         // So many faults are no accident, and the rows that passed may be misread.
         if *rows == 0 || torn_lines.count > 10.max(*rows) {
-            return Err(self.parser.hopeless());
+            return Err(self.parser.refusal());
         }
         Ok(self.parser.report)
     }
 
     fn read_row(&mut self) -> Result<Option<Named>, Error> {
         loop {
-            let has_rows = !(self.parser.cards.list.is_empty() && self.ahead.is_empty());
-            if self.lacks_only_a_header() || !has_rows && self.parser.row.line >= HOPELESS_LINES {
-                return Err(self.parser.hopeless());
+            let has_rows = !(self.parser.gpus.list.is_empty() && self.ahead.is_empty());
+            if self.lacks_only_a_header() || !has_rows && self.parser.row.line >= MOST_SKIPPED_LINES
+            {
+                return Err(self.parser.refusal());
             }
             std::mem::swap(&mut self.line, &mut self.previous_line);
             self.line.clear();
@@ -194,7 +160,7 @@ impl<R: Read> Log<R> {
             let unended =
                 (self.line.last() != Some(&self.line_end)).then_some(&self.previous_line[..]);
             let parsed = if unended.is_some() && self.line.len() as u64 == LONGEST_LINE {
-                let mut rest = self.input.by_ref().take(HOPELESS_BYTES);
+                let mut rest = self.input.by_ref().take(MOST_SKIPPED_BYTES);
                 rest.skip_until(self.line_end)?;
                 Err(match rest.limit() {
                     0 => Fault::Fatal("it is over 1 GiB long; check that this is a log".into()),
@@ -214,8 +180,8 @@ impl<R: Read> Log<R> {
         }
     }
 
-    /// Gives the rows that were read ahead their cards.
-    fn deal(&mut self, at_end: bool) -> Result<(), Error> {
+    /// Assigns the rows that were read ahead to their GPUs.
+    fn assign_gpus(&mut self, at_end: bool) -> Result<(), Error> {
         let bursts = match self.bursts {
             Some(known) => known,
             None => self.settle_bursts()?,
@@ -228,22 +194,22 @@ impl<R: Read> Log<R> {
         }
         for size in sizes {
             for (place, row) in self.ahead.drain(..size).enumerate() {
-                if size == bursts.cards {
+                if size == bursts.gpus {
                     let index = place as u32;
-                    let card = LogGpu {
+                    let gpu = LogGpu {
                         uuid: None,
                         host: None,
                         index,
                     };
-                    let cards = &mut self.parser.cards.list;
-                    let card = cards
+                    let gpus = &mut self.parser.gpus.list;
+                    let gpu = gpus
                         .iter()
-                        .position(|known| *known == card)
+                        .position(|known| *known == gpu)
                         .unwrap_or_else(|| {
-                            cards.push(card);
-                            cards.len() - 1
+                            gpus.push(gpu);
+                            gpus.len() - 1
                         });
-                    self.dealt.push_back(Row { card, ..row });
+                    self.assigned.push_back(Row { card: gpu, ..row });
                 } else {
                     let cause = || format!("{size} rows come together, not one for each card");
                     self.parser.report.torn_lines.add(row.line, cause);
@@ -256,15 +222,15 @@ impl<R: Read> Log<R> {
     fn settle_bursts(&mut self) -> Result<Bursts, Error> {
         let found = Bursts::find(self.ahead.iter().map(|row| row.time_ms).collect());
         let single = Bursts {
-            cards: 1,
+            gpus: 1,
             pause_ms: -1,
         };
-        let bursts = match (self.given_cards, found) {
+        let bursts = match (self.given_gpus, found) {
             (None, None) | (Some(1), _) => single,
-            (Some(given), Some(found)) if given == found.cards => found,
-            (_, Some(Bursts { cards, .. })) => {
+            (Some(given), Some(found)) if given == found.gpus => found,
+            (_, Some(Bursts { gpus, .. })) => {
                 return Err(Error::Refused(format!(
-                    "it has no index or uuid column, and its rows come in bursts of {cards}, as from {cards} GPUs; pass --cards {cards}, or --cards 1 if it is one GPU"
+                    "it has no index or uuid column, and its rows come in bursts of {gpus}, as from {gpus} GPUs; pass --cards {gpus}, or --cards 1 if it is one GPU"
                 )));
             }
             (Some(given), None) => {

@@ -7,13 +7,13 @@ use jiff::tz::{AmbiguousOffset, TimeZone};
 use super::cells::digits;
 use super::{Fault, quoted};
 
-/// The length of `2027/01/02 15:04:`.
+/// The text `2027/01/02 15:04:` has this length.
 const MINUTE: usize = 17;
 
 pub struct Times {
     zone: TimeZone,
     format: Option<String>,
-    /// The text of the last row's minute and its time, as most rows share it.
+    /// The text and the time of the last row's minute are kept, as most rows share them.
     minute: Option<([u8; MINUTE], i64)>,
     last_ms: Option<i64>,
 }
@@ -28,7 +28,7 @@ impl Times {
         }
     }
 
-    /// Unix milliseconds.
+    /// Parses a time into Unix milliseconds.
     pub fn parse(&mut self, cell: &[u8]) -> Result<i64, Fault> {
         let in_minute = cell
             .split_first_chunk()
@@ -89,13 +89,13 @@ impl Times {
     }
 }
 
-/// Whether a cell has the very form of `2027/01/02 15:04:05.678`.
+/// Tells whether a cell has exactly the form of `2027/01/02 15:04:05.678`.
 pub fn is_nvidia_smis(cell: &[u8]) -> bool {
     let form = |&byte: &u8| if byte.is_ascii_digit() { b'0' } else { byte };
     cell.iter().map(form).eq(*b"0000/00/00 00:00:00.000")
 }
 
-/// `05` or `05.678`.
+/// Parses seconds that are written as `05` or `05.678`.
 fn milliseconds(seconds: &[u8]) -> Option<i64> {
     let mut number = 0;
     let (whole, fraction) = seconds.split_at_checked(2)?;

@@ -1,4 +1,4 @@
-//! The outcome of one benchmark on one GPU.
+//! Describes the outcome of one benchmark on one GPU.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,28 +7,28 @@ use super::{Metric, Timestamp, Uuid};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BenchResult {
     pub gpu: Uuid,
-    /// The GPU's product name.
+    /// The model is the GPU's product name.
     pub model: String,
     pub driver_version: String,
-    /// The `benchmark` label, such as `memory_copy`.
+    /// The benchmark is named as in the `benchmark` label, such as `memory_copy`.
     pub benchmark: String,
-    /// Changes whenever the benchmark's code does, so that like is compared with like.
+    /// The version changes whenever the benchmark's code does, so that like is compared with like.
     pub kernel_version: String,
     pub started: Timestamp,
     pub finished: Timestamp,
-    /// The metric that `value` belongs to, which gives its unit. Its only label is `benchmark`.
+    /// The metric gives `value` its unit. Its only label is `benchmark`.
     pub metric: &'static Metric,
-    /// `None` when the output was wrong.
+    /// There is no value when the benchmark's output was wrong.
     pub value: Option<f64>,
-    /// The card's theoretical limit, in the unit of `value`.
+    /// The peak is the GPU's theoretical limit, in the unit of `value`.
     pub peak: Option<f64>,
-    /// The winning configuration, such as `block=256,unroll=4`.
+    /// The configuration that won the search is written as `block=256,unroll=4`.
     pub config: String,
-    /// The result over that of the untuned configuration, in the search that chose `config`.
+    /// The gain is the tuned result over the untuned one, in the search that chose `config`.
     pub tuning_gain: Option<f64>,
     pub conditions: Conditions,
     pub verdict: Verdict,
-    /// Why the verdict is what it is.
+    /// The reason explains the verdict.
     pub reason: String,
 }
 
@@ -38,7 +38,7 @@ impl BenchResult {
     }
 }
 
-/// The state of the GPU while a benchmark was measured. It is stored as JSON.
+/// The conditions describe the GPU while a benchmark was measured. They are stored as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conditions {
@@ -46,9 +46,9 @@ pub struct Conditions {
     pub max_sm_clock_hertz: Option<f64>,
     pub memory_clock_hertz: Option<f64>,
     pub power_limit_watts: Option<f64>,
-    /// The best generation and width that the card and its slot share.
+    /// The link is given as the best generation and width that the GPU and its slot share.
     pub pcie_link: Option<(u32, u32)>,
-    /// The other end of a copy between GPUs.
+    /// The peer is the other end of a copy between GPUs.
     pub peer: Option<Uuid>,
     pub throttle_reasons: Vec<String>,
 }

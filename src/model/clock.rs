@@ -1,5 +1,5 @@
-//! Time, on both clocks. Wall time stamps what is stored; monotonic time drives expiry, integrals
-//! and schedules, because wall clocks jump.
+//! Tells the time on two clocks. Wall time stamps what is stored. Monotonic time drives expiry,
+//! integrals and schedules, because wall clocks jump.
 
 use std::ops::Add;
 use std::sync::{Mutex, PoisonError};
@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-/// Wall time in milliseconds since the Unix epoch.
+/// A timestamp is wall time in milliseconds since the Unix epoch.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -19,15 +19,15 @@ impl Timestamp {
         self.0 as f64 / 1e3
     }
 
-    /// How long ago `earlier` was; `None` if it lies ahead.
+    /// Gives the time since `earlier`, or `None` if that lies ahead.
     pub fn since(self, earlier: Self) -> Option<Duration> {
         let millis = self.0.checked_sub(earlier.0)?;
         u64::try_from(millis).ok().map(Duration::from_millis)
     }
 }
 
-/// One instant on both clocks. The monotonic clock is the host's, so a child's moments compare
-/// with its parent's.
+/// A moment is one instant on both clocks. The monotonic clock is the host's, so the moments of a
+/// child process compare with its parent's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     pub wall: Timestamp,
@@ -35,7 +35,7 @@ pub struct Moment {
 }
 
 impl Moment {
-    /// Monotonic time since `earlier`; zero if it lies ahead.
+    /// Gives the monotonic time since `earlier`, or zero if that lies ahead.
     pub fn since(self, earlier: Self) -> Duration {
         self.monotonic.saturating_sub(earlier.monotonic)
     }
@@ -56,8 +56,8 @@ pub trait Clock: Send + Sync {
     fn now(&self) -> Moment;
 }
 
-/// The silence after which a GPU counts as hung and its readings expire: three missed ticks, and
-/// some slack for a busy host.
+/// Gives the silence after which a GPU counts as hung and its readings expire. It allows three
+/// missed ticks, and some slack for a busy host.
 pub fn stale_after(interval: Duration) -> Duration {
     interval * 3 + Duration::from_secs(2)
 }
@@ -75,7 +75,7 @@ impl Clock for SystemClock {
     }
 }
 
-/// A clock that moves only when told to.
+/// A manual clock moves only when it is told to.
 #[derive(Debug, Default)]
 pub struct ManualClock(Mutex<Moment>);
 
@@ -91,7 +91,7 @@ impl Clock for ManualClock {
     }
 }
 
-/// A duration with a unit, from `100ms` to `90d`.
+/// Parses a duration with a unit, such as `100ms` or `90d`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let parse = || {
         let span: jiff::Span = text.parse().ok()?;

@@ -1,10 +1,10 @@
-//! The faults that `health` can find.
+//! Names the faults that `health` can find.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// Every GPU of a job is kept busy by a kernel that only waits.
     JobHang,
-    /// A benchmark has twice been a little slower than the card's own runs ever differ.
+    /// A benchmark has twice lost a little more speed than the GPU's own runs ever differ by.
     SmallLoss,
 }
 

@@ -1,4 +1,4 @@
-//! Values for the unit tests of every module.
+//! Makes values for the unit tests of every module.
 
 use super::{Gpu, GpuSnapshot, Snapshot};
 
@@ -13,7 +13,7 @@ pub fn gpu(index: u32) -> Gpu {
     }
 }
 
-/// These GPUs are up, and have no series yet.
+/// Makes a snapshot in which these GPUs are up and have no series yet.
 pub fn snapshot(gpus: impl IntoIterator<Item = Gpu>) -> Snapshot {
     let gpus = gpus
         .into_iter()

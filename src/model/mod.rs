@@ -1,4 +1,4 @@
-//! The vocabulary that every other module shares: metrics, records, GPU identity and time.
+//! Defines the vocabulary that every other module shares: metrics, records, GPU identity and time.
 
 mod bench_result;
 pub mod catalogue;
@@ -7,6 +7,7 @@ mod fault;
 #[cfg(test)]
 pub mod fixtures;
 mod gpu;
+mod labels;
 mod readable;
 mod record;
 mod selection;
@@ -25,11 +26,12 @@ pub use fault::Fault;
 pub use gpu::{Gpu, Uuid};
 #[doc(hidden)]
 pub use gpu::{Occupancy, Process};
+pub use labels::{Labels, SharedLabels};
 #[doc(hidden)]
 pub use readable::readable;
 #[doc(hidden)]
 pub use record::{AppRun, Event, Sink};
-pub use record::{DriverState, Frame, Labels, Record, Sample, SharedLabels, Source};
+pub use record::{DriverState, Frame, Record, Sample, Source};
 pub use selection::{Selection, SelectionError};
 #[doc(hidden)]
 pub use snapshot::{GpuSnapshot, LiveSeries, Samples, Snapshot, WorkloadState};

@@ -1,8 +1,8 @@
-//! Values as people read them.
+//! Writes values as people read them.
 
 use super::Unit;
 
-/// A value to about four digits, in the multiple of its unit that people use.
+/// Writes a value to about four digits, in the multiple of its unit that people use.
 pub fn readable(value: f64, unit: Unit) -> String {
     const DECIMAL: &[&str] = &["", "k", "M", "G", "T", "P"];
     let (mut value, step, prefixes, symbol): (f64, f64, &[&str], &str) = match unit {

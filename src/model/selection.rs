@@ -1,4 +1,4 @@
-//! GPU lists as users type them: `all`, `-1`, `4`, `2,3,0`, `0-4`, UUIDs, and mixtures.
+//! Parses GPU lists as users type them: `all`, `-1`, `4`, `2,3,0`, `0-4`, UUIDs, and mixtures.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,7 +9,7 @@ use super::{Gpu, Uuid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Selection {
-    /// In the order given; empty for all GPUs.
+    /// The items keep the order in which they were given. An empty list selects all GPUs.
     items: Vec<Item>,
 }
 
@@ -48,7 +48,7 @@ impl Selection {
         self.is_all() || self.items.iter().any(|item| item.matches(gpu))
     }
 
-    /// The selected GPUs, each once, in the order of the list. Each one named must exist.
+    /// Gives the selected GPUs, each once, in the order of the list. Each one named must exist.
     pub fn resolve(&self, gpus: &[Gpu]) -> Result<Vec<Gpu>, SelectionError> {
         if self.is_all() {
             return Ok(gpus.to_vec());

@@ -1,6 +1,6 @@
-//! The state of the whole host at one moment, which `/metrics` and the status page both show.
+//! Describes the whole host at one moment, as `/metrics` and the status page both show it.
 //!
-//! Its parts are shared with the sources that made them, so taking a snapshot copies little.
+//! A snapshot shares its parts with the sources that made them, so taking one copies little.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use super::{BenchResult, DriverState, Fault, Frame, Gpu, Metric, Moment, Sample,
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub at: Moment,
-    /// This is `None` until the probe has first tried the driver.
+    /// The driver's state is unknown until the probe has first tried it.
     pub driver: Option<DriverState>,
-    /// These are the series that belong to no GPU.
+    /// The host's own series belong to no GPU.
     pub samples: Samples,
-    /// These are the selected GPUs by index, lost ones included.
+    /// The selected GPUs are listed by index, lost ones included.
     pub gpus: Vec<GpuSnapshot>,
 }
 
@@ -25,20 +25,20 @@ pub struct GpuSnapshot {
     pub is_up: bool,
     /// The GPU has shown every sign of a hung job for long enough.
     pub is_stalled: bool,
-    /// A benchmark has twice lost more than the card's own noise allows.
+    /// A benchmark has twice lost more than the GPU's own noise allows.
     pub has_small_loss: bool,
-    /// This has the last result of each benchmark.
+    /// Only the last result of each benchmark is kept.
     pub results: Arc<[BenchResult]>,
     pub workloads: Arc<[WorkloadState]>,
     pub faults: Vec<Fault>,
     pub samples: Samples,
 }
 
-/// This is what a workload has of one GPU. Its totals count from when it got its series.
+/// A workload's state says what it has of one GPU. Its totals count from when it got its series.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WorkloadState {
     pub workload: Arc<Workload>,
-    /// This has each MIG instance that it holds, or `None` for the whole GPU.
+    /// The list has each MIG instance that the workload holds, or `None` for the whole GPU.
     pub holds: Vec<Option<u32>>,
     pub processes: Option<f64>,
     pub memory_bytes: Option<f64>,
@@ -47,7 +47,7 @@ pub struct WorkloadState {
     pub energy_joules: Option<f64>,
 }
 
-/// These are the present values of the series of one GPU, or of the host.
+/// `Samples` gathers the present values of the series of one GPU, or of the host.
 #[derive(Clone, Default)]
 pub struct Samples(Vec<Arc<dyn AsRef<[Sample]> + Send + Sync>>);
 
@@ -84,19 +84,19 @@ impl Samples {
     }
 }
 
-/// One series' present value.
+/// A live series is one series with its present value.
 #[derive(Clone, Copy, Debug)]
 pub struct LiveSeries<'a> {
     pub metric: &'static Metric,
-    /// `None` for the host's series.
+    /// The host's series have no GPU.
     pub gpu: Option<&'a Gpu>,
-    /// In the order of [`Metric::labels`].
+    /// The label values come in the order of [`Metric::labels`].
     pub labels: &'a [Cow<'static, str>],
     pub value: f64,
 }
 
 impl LiveSeries<'_> {
-    /// The value of one of the metric's own labels; empty if it has no such label.
+    /// Gives the value of one of the metric's own labels, which is empty if it has no such label.
     pub fn label(&self, name: &str) -> &str {
         let position = self.metric.labels.iter().position(|own| *own == name);
         position.map_or("", |position| &self.labels[position])
@@ -104,7 +104,7 @@ impl LiveSeries<'_> {
 }
 
 impl GpuSnapshot {
-    /// Nothing else is known of the GPU yet.
+    /// Makes the snapshot of a GPU of which nothing else is known yet.
     pub fn new(gpu: Arc<Gpu>, is_up: bool) -> Self {
         Self {
             gpu,

@@ -1,4 +1,4 @@
-//! Who holds or uses a GPU, and what they took of it.
+//! Describes who holds or uses a GPU, and what they took of it.
 
 use std::sync::Arc;
 
@@ -13,11 +13,11 @@ pub enum WorkloadKind {
     Docker,
     Containerd,
     Podman,
-    /// A container whose cgroup does not name its runtime.
+    /// The workload is a container whose cgroup does not name its runtime.
     Container,
     Unit,
     Unknown,
-    /// The sum of the workloads for whose series there is no room. It sorts last.
+    /// Workloads for whose series there is no room are summed under this kind. It sorts last.
     Other,
 }
 
@@ -34,7 +34,7 @@ impl WorkloadKind {
         Self::Other,
     ];
 
-    /// The `kind` label.
+    /// Gives the value of the `kind` label.
     pub fn label(self) -> &'static str {
         match self {
             Self::Pod => "pod",
@@ -54,7 +54,7 @@ impl WorkloadKind {
 pub struct Workload {
     pub kind: WorkloadKind,
     pub name: String,
-    /// These two are empty except for a pod whose name is known.
+    /// The namespace and the container are empty except for a pod whose name is known.
     pub namespace: String,
     pub container: String,
 }
@@ -78,7 +78,7 @@ impl Workload {
         })
     }
 
-    /// The labels that every workload's series starts with, and then `more`.
+    /// Gives the labels that every workload's series starts with, and then `more`.
     pub fn labels(&self, more: &[&str]) -> Labels {
         let own = [&*self.name, &self.namespace, &self.container];
         let texts = own.iter().chain(more).map(|&text| text.to_owned().into());
@@ -89,7 +89,7 @@ impl Workload {
     }
 }
 
-/// What one workload took of one GPU in the span `(start, end]`.
+/// A usage says what one workload took of one GPU in the span `(start, end]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub workload: Arc<Workload>,
@@ -106,26 +106,27 @@ impl Usage {
     }
 }
 
-/// Amounts add up over time. `None` is what could not be read.
+/// Amounts add up over time. One that could not be read is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Amounts {
-    /// Time in which it held the GPU, or a part of it.
+    /// The workload held the GPU, or a part of it, for this long.
     pub held_seconds: f64,
-    /// Its part of the GPU's time; all workloads together have at most one second a second.
+    /// This much of the GPU's time was the workload's part. All workloads together have at most one
+    /// second a second.
     pub gpu_seconds: f64,
-    /// The most that `busy_seconds` could have been.
+    /// The busy time could have been this long at most.
     pub measured_seconds: f64,
     pub busy_seconds: Option<f64>,
-    /// The part of `gpu_seconds` in which it ran nothing.
+    /// The workload ran nothing for this part of `gpu_seconds`.
     pub idle_seconds: Option<f64>,
-    /// The part of `gpu_seconds` in which power or heat held the clocks down.
+    /// Power or heat held the clocks down for this part of `gpu_seconds`.
     pub throttled_seconds: Option<f64>,
     pub energy_joules: Option<f64>,
     pub peak_memory_bytes: Option<f64>,
 }
 
 impl Amounts {
-    /// To a part of their time. The peak stays.
+    /// Scales the amounts down to a `part` of the time that they cover. The peak stays as it is.
     pub fn scale(&mut self, part: f64) {
         let known = [
             &mut self.held_seconds,

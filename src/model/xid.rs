@@ -1,6 +1,7 @@
-//! What the driver's XID errors mean.
+//! Says what the driver's XID errors mean.
 
-/// These codes point to the hardware. They have a series from the start, so that `increase` sees the first one.
+/// These codes point to the hardware. They have a series from the start, so that `increase` sees
+/// the first one.
 pub const HARDWARE_XIDS: [u32; 13] = [48, 62, 63, 64, 74, 79, 92, 94, 95, 119, 120, 140, 143];
 
 pub fn xid_meaning(code: u32) -> &'static str {

@@ -1,4 +1,4 @@
-//! One GPU's recent load: averages, peaks and busy time.
+//! Follows one GPU's recent load: its averages, its peaks and its busy time.
 
 use std::time::Duration;
 

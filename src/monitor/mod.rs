@@ -1,6 +1,6 @@
-//! The present: each source's latest values, their expiry, and what derives from them.
+//! Keeps the present state: each source's latest values, their expiry, and what derives from them.
 //!
-//! It does no I/O and reads no clock; callers pass the time.
+//! It does no I/O and reads no clock. Callers pass the time.
 
 mod load;
 #[cfg(test)]
@@ -31,14 +31,14 @@ pub struct LoadMonitor {
 
 #[derive(Debug, Default)]
 struct GpuState {
-    /// This has the GPU and its `gpu_info`, once an inventory has listed it.
+    /// The GPU and its `gpu_info` sample are known once an inventory has listed it.
     identity: Option<(Arc<Gpu>, Sample)>,
     frames: BTreeMap<Source, Arc<Frame>>,
     load: Load,
 }
 
 impl LoadMonitor {
-    /// `interval` is the time between two readings of a GPU.
+    /// Makes a monitor for GPUs that are read once every `interval`.
     pub fn new(interval: Duration) -> Self {
         Self {
             interval,
@@ -86,12 +86,12 @@ impl LoadMonitor {
         }
     }
 
-    /// `None` until the probe has first tried the driver.
+    /// Gives the driver's state, or `None` until the probe has first tried it.
     pub fn driver(&self) -> Option<&DriverState> {
         self.driver.as_ref()
     }
 
-    /// Whether every GPU has answered once, or the driver is known to be down.
+    /// Tells whether every GPU has answered once, or the driver is known to be down.
     pub fn has_first_readings(&self) -> bool {
         let answered = |gpu: &Gpu| {
             let state = self.gpus.get(&gpu.uuid);
@@ -104,19 +104,19 @@ impl LoadMonitor {
         }
     }
 
-    /// The selected GPUs by index, lost ones included.
+    /// Gives the selected GPUs by index, lost ones included.
     pub fn inventory(&self) -> &[Gpu] {
         &self.inventory
     }
 
-    /// The GPU's latest readings, while they are fresh.
+    /// Gives the GPU's latest readings while they are fresh.
     pub fn readings(&self, gpu: &Uuid, now: Moment) -> Option<&Frame> {
         let frame = self.gpus.get(gpu)?.frames.get(&Source::Readings)?;
         self.is_fresh(frame.at, now).then_some(frame)
     }
 
-    /// The time-weighted mean of utilization, memory used, temperature or power. It is `None` for
-    /// any other reading, an unknown GPU, or a window without samples.
+    /// Gives the time-weighted mean of utilization, memory used, temperature or power. It is `None`
+    /// for any other reading, an unknown GPU, or a window without samples.
     pub fn average(
         &self,
         gpu: &Uuid,
@@ -127,7 +127,7 @@ impl LoadMonitor {
         self.gpus.get(gpu)?.load.average(reading, window, now)
     }
 
-    /// The highest value in the last minute, of the readings that [`Self::average`] takes.
+    /// Gives the highest value in the last minute of a reading that [`Self::average`] takes.
     pub fn peak(&self, gpu: &Uuid, reading: &Metric, now: Moment) -> Option<f64> {
         self.gpus.get(gpu)?.load.peak(reading, now)
     }

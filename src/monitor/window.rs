@@ -1,11 +1,11 @@
-//! Rolling means and peaks in a fixed space, whatever the sampling interval.
+//! Keeps rolling means and peaks in a fixed space, whatever the sampling interval.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::model::SharedLabels;
 
-/// How far back an average looks.
+/// A window says how far back an average looks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Window {
     OneMinute,
@@ -22,7 +22,7 @@ impl Window {
         ALL[self as usize].clone()
     }
 
-    /// The number of the bucket that holds a monotonic time.
+    /// Gives the number of the bucket that holds a monotonic time.
     fn slot(self, time: Duration) -> u64 {
         let bucket_seconds = match self {
             Self::OneMinute => 1,
@@ -33,7 +33,8 @@ impl Window {
     }
 }
 
-/// Buckets a window. The newest is still filling, so a mean spans up to one bucket less than its window.
+/// Each window is divided into this many buckets. The newest is still filling, so a mean spans up
+/// to one bucket less than its window.
 const BUCKETS: u64 = 60;
 /// A peak looks one bucket further, so that scrapes a whole window apart miss nothing.
 const KEPT: u64 = BUCKETS + 1;
@@ -57,7 +58,7 @@ impl Bucket {
     }
 }
 
-/// The last 15 minutes of one series.
+/// `Recent` covers the last 15 minutes of one series, with a ring of buckets for each window.
 #[derive(Debug)]
 pub(super) struct Recent([[Bucket; KEPT as usize]; Window::ALL.len()]);
 

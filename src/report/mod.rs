@@ -1,4 +1,4 @@
-//! What each workload and each application's run did in a period of the history.
+//! Reports what each workload and each application's run did in a period of the history.
 
 mod runs;
 mod usage;
@@ -12,11 +12,11 @@ use crate::model::Timestamp;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Subject<'a> {
-    /// This lists every workload and every run.
+    /// The report lists every workload and every run.
     Everything,
-    /// This shows the workloads of one name, GPU by GPU.
+    /// The report shows the workloads of one name, GPU by GPU.
     Workload(&'a str),
-    /// This lists the workloads, perhaps of one name, that held a GPU without using it.
+    /// The report lists the workloads, perhaps of one name, that held a GPU without using it.
     Idle(Option<&'a str>),
     Runs {
         app: Option<&'a str>,
@@ -32,7 +32,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// Each run keeps its `top` slowest instructions.
+    /// Reads a report from the history. Each run keeps its `top` slowest instructions.
     pub fn read(
         reader: &Reader,
         query: &Query,

@@ -1,4 +1,4 @@
-//! What the ranks of an application's run did together.
+//! Sums up what the ranks of an application's run did together.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub struct Run {
     pub run: String,
     pub ranks: usize,
     pub gpus: BTreeSet<Uuid>,
-    /// In Unix seconds.
+    /// Both times are in Unix seconds.
     pub first_seen: f64,
     pub last_seen: f64,
     pub ended: bool,

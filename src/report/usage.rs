@@ -1,4 +1,4 @@
-//! What workloads and runs took of their GPUs.
+//! Sums up what workloads and runs took of their GPUs.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::model::{Amounts, Uuid, Workload};
 /// A held GPU that was idle for this share of the time is unused.
 const UNUSED: f64 = 0.95;
 
-/// `None` is what is not known.
+/// A figure that is not known is `None`.
 #[derive(Serialize)]
 pub struct Figures {
     pub gpu_hours: Option<f64>,
@@ -18,16 +18,16 @@ pub struct Figures {
     pub busy_seconds: Option<f64>,
     pub utilization: Option<f64>,
     pub idle_hours: Option<f64>,
-    /// On one GPU.
+    /// The peak is the most memory that was used on any one GPU.
     pub peak_memory_bytes: Option<f64>,
     pub energy_joules: Option<f64>,
     pub throttled_seconds: Option<f64>,
-    /// How often each code came.
+    /// The map says how often each XID code came.
     pub xids: BTreeMap<i64, u64>,
 }
 
 impl Figures {
-    /// Of whole GPUs, whatever workloads were on them.
+    /// Gives the figures of whole GPUs, whatever workloads were on them.
     fn of_gpus(all: &[GpuUsage]) -> Self {
         let figures = Self::of(all);
         let time = figures.busy_seconds.zip(figures.gpu_hours);
@@ -71,7 +71,7 @@ fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| (part / whole * 1e6).round() / 1e6)
 }
 
-/// A workload on some of its GPUs.
+/// An entry describes a workload on some of its GPUs.
 #[derive(Serialize)]
 pub struct Entry {
     pub kind: &'static str,
@@ -81,20 +81,21 @@ pub struct Entry {
     pub gpus: Vec<Uuid>,
     #[serde(skip)]
     pub indices: Vec<u32>,
-    /// In Unix seconds.
+    /// Both times are in Unix seconds.
     pub first_seen: f64,
     pub last_seen: f64,
     #[serde(flatten)]
     pub figures: Figures,
-    /// By index: those that it held, and all but never used.
+    /// The workload held the GPUs with these indices, and hardly used them.
     pub unused_gpus: Vec<u32>,
-    /// Only in detail.
+    /// Each GPU has an entry of its own only when the workload was asked for by name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub by_gpu: Vec<Entry>,
 }
 
 impl Entry {
-    /// One for each workload; with a `name`, those that have it, in detail.
+    /// Gives an entry for each workload. With a `name`, it gives only the workloads of that name,
+    /// with the detail of each GPU.
     pub fn list(all: &[GpuUsage], name: Option<&str>) -> Vec<Self> {
         let workloads = all.chunk_by(|a, b| a.usage.workload == b.usage.workload);
         let chosen =
@@ -133,7 +134,7 @@ impl Entry {
         }
     }
 
-    /// An application's run, whose namespace is the application.
+    /// Makes the entry of an application's run, whose namespace is the application.
     pub fn of_run(app: &str, run: &str, seen: (f64, f64), all: &[GpuUsage]) -> Self {
         let mut indices: Vec<u32> = all.iter().filter_map(|used| used.index).collect();
         indices.sort_unstable();
@@ -153,14 +154,14 @@ impl Entry {
         }
     }
 
-    /// Nothing for a run on whose GPUs nothing was recorded.
+    /// Writes the figures, or nothing for a run on whose GPUs nothing was recorded.
     pub fn serialize_figures<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let known = Some(&self.figures).filter(|figures| figures.gpu_hours.is_some());
         known.serialize(serializer)
     }
 }
 
-/// By its name, or as `namespace/name`.
+/// Tells whether `text` is the workload's name, alone or as `namespace/name`.
 fn is_called(workload: &Workload, text: &str) -> bool {
     workload.name == text || text.split_once('/') == Some((&workload.namespace, &workload.name))
 }

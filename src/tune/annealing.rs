@@ -1,22 +1,23 @@
-//! Simulated annealing: a walk between neighbouring rows that accepts worse ones while it is hot.
+//! Searches by simulated annealing, which walks between neighbouring rows and accepts worse ones
+//! while it is hot.
 
 use rand::prelude::*;
 
 use super::trials::{Trial, Trials};
 
 /// The walk starts from the best of this many random rows.
-const SCOUTS: usize = 16;
+const INITIAL_SAMPLES: usize = 16;
 
 /// At temperature 1, a step that raises the logarithm of the cost by this is taken once in e times.
 const TOLERANCE: f64 = 0.1;
 
 /// After this many steps without a new best, the temperature returns to where it began.
-const TIMEOUT: usize = 25;
+const REHEAT_STEPS: usize = 25;
 
 pub fn search(trials: &mut Trials, initial_temperature: f64, cooling_rate: f64) -> Option<()> {
-    trials.sample_until((trials.budget / 3).clamp(1, SCOUTS))?;
+    trials.sample_until((trials.budget / 3).clamp(1, INITIAL_SAMPLES))?;
     let mut current = trials.history().iter().copied().min_by(Trial::by_cost)?;
-    let (mut best, mut temperature, mut fruitless) = (current.cost, initial_temperature, 0);
+    let (mut best, mut temperature, mut since_best) = (current.cost, initial_temperature, 0);
     loop {
         let row = trials.untried_near(trials.space.levels(current.row))?;
         let next = trials.evaluate(row)?;
@@ -25,11 +26,11 @@ pub fn search(trials: &mut Trials, initial_temperature: f64, cooling_rate: f64) 
             current = next;
         }
         temperature *= cooling_rate;
-        fruitless += 1;
+        since_best += 1;
         if next.cost < best {
-            (best, fruitless) = (next.cost, 0);
-        } else if fruitless == TIMEOUT {
-            (temperature, fruitless) = (initial_temperature, 0);
+            (best, since_best) = (next.cost, 0);
+        } else if since_best == REHEAT_STEPS {
+            (temperature, since_best) = (initial_temperature, 0);
         }
     }
 }

@@ -1,5 +1,6 @@
-//! Bayesian optimisation: evaluates the candidate of which a Gaussian process expects the greatest
-//! improvement. The process and the candidates are bounded, so a step's cost is too.
+//! Searches by Bayesian optimisation, which evaluates the candidate of which a Gaussian process
+//! expects the greatest improvement. The process and the candidates are bounded, so a step's cost
+//! is too.
 
 use std::collections::HashSet;
 use std::f64::consts::TAU;
@@ -18,18 +19,18 @@ const MAX_OBSERVATIONS: usize = 256;
 /// The neighbours of a row that ranks this high become candidates.
 const LEADERS: usize = 20;
 
-/// Candidates times observations, which is what a step costs.
+/// A step costs the number of candidates times that of observations, which is kept to about this.
 const WORK: usize = 60_000;
 const MAX_CANDIDATES: usize = 6_000;
 
-/// Random rows that challenge the candidates at every step.
-const NEWCOMERS: usize = 8;
+/// This many random rows join the candidates at every step.
+const RANDOM_CANDIDATES: usize = 8;
 
-/// The share of the observations whose speed is modelled.
+/// The speed of this share of the observations is modelled.
 const GOOD_SHARE: f64 = 0.65;
 
 /// Kernels have cliffs and spikes, so the predicted variance is multiplied by this.
-const SURPRISE: f32 = 8.0;
+const VARIANCE_FACTOR: f32 = 8.0;
 
 pub fn search(trials: &mut Trials, initial_samples: Option<usize>) -> Option<()> {
     let initial_samples = initial_samples.unwrap_or(INITIAL_SAMPLES.min(trials.budget / 2));
@@ -53,11 +54,11 @@ pub fn search(trials: &mut Trials, initial_samples: Option<usize>) -> Option<()>
 
 struct Model {
     process: Process,
-    /// The observations of the process, in order.
+    /// The process has observed these trials, in this order.
     known: Vec<Trial>,
-    /// How many of `known` have had their chance to bring in their neighbours.
-    surveyed: usize,
-    /// With their expected improvement.
+    /// The first trials of `known`, this many, have had their chance to bring in their neighbours.
+    expanded: usize,
+    /// Each candidate comes with its expected improvement.
     candidates: Vec<(Point, f64)>,
     candidate_rows: HashSet<usize>,
 }
@@ -71,13 +72,13 @@ impl Model {
         Self {
             process,
             known,
-            surveyed: 0,
+            expanded: 0,
             candidates: Vec::new(),
             candidate_rows: HashSet::new(),
         }
     }
 
-    /// A random row, mostly of powers of two and far from the observations.
+    /// Picks a random row that has mostly powers of two and is far from the observations.
     fn spread_out(&self, trials: &mut Trials) -> Option<Point> {
         let space = trials.space;
         let draws = (0..DRAWS).map_while(|_| trials.random_untried());
@@ -93,12 +94,15 @@ impl Model {
         let mut ranking = self.known.clone();
         ranking.sort_by(Trial::by_cost);
         let room = (WORK / ranking.len()).min(MAX_CANDIDATES);
-        self.recruit(trials, &ranking, room);
+        self.add_candidates(trials, &ranking, room);
 
         let posterior = self.process.posterior(&merits(&self.known, &ranking));
-        for (point, promise) in &mut self.candidates {
+        for (point, gain) in &mut self.candidates {
             let (mean, variance) = posterior.predict(point);
-            *promise = expected_gain((mean - 1.0).into(), (variance * SURPRISE).sqrt().into());
+            *gain = expected_gain(
+                (mean - 1.0).into(),
+                (variance * VARIANCE_FACTOR).sqrt().into(),
+            );
         }
 
         if self.candidates.len() > room {
@@ -115,15 +119,15 @@ impl Model {
     }
 
     /// Makes candidates of the neighbours of new leaders, and of random rows.
-    fn recruit(&mut self, trials: &mut Trials, ranking: &[Trial], room: usize) {
+    fn add_candidates(&mut self, trials: &mut Trials, ranking: &[Trial], room: usize) {
         let space = trials.space;
         let bar = ranking[LEADERS.min(ranking.len() - 1)].cost;
-        let leaders = self.known[self.surveyed..].iter().filter(|t| t.cost <= bar);
+        let leaders = self.known[self.expanded..].iter().filter(|t| t.cost <= bar);
         let mut rows: Vec<usize> = leaders.flat_map(|t| space.neighbours(t.row)).collect();
-        self.surveyed = self.known.len();
+        self.expanded = self.known.len();
 
         let vacant = room.min(space.len()).saturating_sub(self.candidates.len());
-        rows.extend((0..vacant + NEWCOMERS).map_while(|_| trials.random_untried()));
+        rows.extend((0..vacant + RANDOM_CANDIDATES).map_while(|_| trials.random_untried()));
         for row in rows {
             if !trials.tried(row) && self.candidate_rows.insert(row) {
                 self.candidates.push((Point::new(space, row), 0.0));
@@ -132,8 +136,9 @@ impl Model {
     }
 }
 
-/// What the process models: speed, from 1 at the best down to 0 at a floor. Slower and failed rows
-/// are 0 too, since how bad the bad ones are would drown the differences among the good ones.
+/// Gives what the process models, which is speed, from 1 at the best down to 0 at a floor. Slower
+/// and failed rows are 0 too, since how bad the bad ones are would drown the differences among the
+/// good ones.
 fn merits(known: &[Trial], ranking: &[Trial]) -> Vec<f32> {
     let best = ranking[0].cost;
     let good = &ranking[..=(ranking.len() as f64 * GOOD_SHARE) as usize];
@@ -145,7 +150,8 @@ fn merits(known: &[Trial], ranking: &[Trial]) -> Vec<f32> {
     known.iter().map(merit).collect()
 }
 
-/// The expectation of `max(X, 0)` for a normal `X`. The quadratic replaces the error function.
+/// Gives the expectation of `max(X, 0)` for a normal `X`. The quadratic replaces the error
+/// function.
 fn expected_gain(mean: f64, deviation: f64) -> f64 {
     let z = (mean / deviation).abs();
     let density = (-z * z / 2.0).exp() / TAU.sqrt();

@@ -1,4 +1,4 @@
-//! A Gaussian process over the rows of a space, which learns one row at a time.
+//! Models the rows of a space as a Gaussian process, which learns one row at a time.
 //!
 //! Each point keeps its row of the Cholesky factor of the covariance matrix. A new observation
 //! adds one number to it, so a prediction is a dot product and nothing is ever factorised again.
@@ -9,12 +9,14 @@ use super::{Space, Value};
 /// crossing its whole range, for any change, and for a change to or from a power of two.
 const WEIGHTS: [f32; 4] = [0.15, 0.06, 0.08, 0.0];
 
-/// The variance that is an observation's own, relative to that which it shares with its neighbours.
+/// An observation has this much variance of its own, relative to that which it shares with its
+/// neighbours.
 const NOISE: f32 = 0.12;
 
 pub struct Point {
     pub row: usize,
-    /// For each parameter, one coordinate for each of `WEIGHTS`; the fourth fills a SIMD register.
+    /// Each parameter has a coordinate for each of `WEIGHTS`. The fourth only fills a SIMD
+    /// register.
     coordinates: Vec<[f32; 4]>,
     factor: Vec<f32>,
     variance: f32,
@@ -27,7 +29,7 @@ impl Point {
             let value = &parameter.values[level as usize];
             let rank = match value {
                 Value::Number(_) => level as f32 / (parameter.values.len() - 1).max(1) as f32,
-                // A whole range away from every other value.
+                // A text is a whole range away from every other value.
                 Value::Text(_) => level as f32 + 1.0,
             };
             [rank, level as f32, f32::from(value.is_uneven()), 0.0]
@@ -53,11 +55,11 @@ impl Point {
 
 #[derive(Default)]
 pub struct Process {
-    /// Each observed point, with the reciprocal of its diagonal element of the factor.
+    /// Each observed point comes with the reciprocal of its diagonal element of the factor.
     observed: Vec<(Point, f32)>,
 }
 
-/// A process together with the values of its observations.
+/// A posterior is a process together with the values of its observations.
 pub struct Posterior<'a> {
     process: &'a Process,
     mean: f32,
@@ -71,7 +73,8 @@ impl Process {
         self.observed.push((point, diagonal.recip()));
     }
 
-    /// From 1 far from all observations down to 0. A point must stay with one process.
+    /// Gives a point's uncertainty, which falls from 1 far from all observations towards 0. A point
+    /// must stay with one process.
     pub fn uncertainty(&self, point: &mut Point) -> f32 {
         for (other, scale) in &self.observed[point.factor.len()..] {
             let element = (point.correlation(other) - dot(&point.factor, &other.factor)) * scale;
@@ -81,7 +84,7 @@ impl Process {
         point.variance.max(1e-6)
     }
 
-    /// `values` belong to the observations, in order.
+    /// Combines the process with the `values` of its observations, which come in the same order.
     pub fn posterior(&self, values: &[f32]) -> Posterior<'_> {
         let count = values.len() as f32;
         let mean = values.iter().sum::<f32>() / count;
@@ -101,14 +104,14 @@ impl Process {
 }
 
 impl Posterior<'_> {
-    /// The mean and the variance of a point's value.
+    /// Gives the mean and the variance of a point's value.
     pub fn predict(&self, point: &mut Point) -> (f32, f32) {
         let variance = self.variance * self.process.uncertainty(point);
         (self.mean + dot(&point.factor, &self.whitened), variance)
     }
 }
 
-/// Of equally long slices. Eight separate sums let the compiler use SIMD.
+/// Gives the dot product of equally long slices. Eight separate sums let the compiler use SIMD.
 #[inline]
 fn dot(a: &[f32], b: &[f32]) -> f32 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());

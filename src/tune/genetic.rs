@@ -1,5 +1,5 @@
-//! A steady-state genetic algorithm: a child that beats the worst member replaces it at once, and
-//! can be a parent within its own generation.
+//! Searches with a steady-state genetic algorithm. A child that beats the worst member replaces it
+//! at once, and can be a parent within its own generation.
 
 use rand::prelude::*;
 

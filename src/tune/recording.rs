@@ -1,5 +1,5 @@
-//! A search space that was measured in full, read from CSV: a column for each parameter, and
-//! `time_ms`, which is empty where the configuration failed.
+//! Reads a search space that was measured in full, so that searches can be replayed on it. The CSV
+//! has a column for each parameter, and `time_ms`, which is empty where the configuration failed.
 
 use std::fs::File;
 use std::io::Read;
@@ -82,7 +82,8 @@ impl Recording {
         Ok(Self { space, times })
     }
 
-    /// The strategy is given the space, and learns a time only by evaluating its row.
+    /// Runs a search on the recording. The strategy is given the space, and learns a time only by
+    /// evaluating its row.
     pub fn replay(&self, strategy: &TuningStrategy, evaluations: usize, seed: u64) -> Outcome {
         let search = Search {
             strategy: strategy.clone(),
@@ -97,19 +98,20 @@ impl Recording {
         search.run(&self.space, |row| self.times[row])
     }
 
-    /// The least time of all rows over the least time found: 1 at the optimum, 0 if all failed.
+    /// Gives the least time of all rows over the least time found. That is 1 at the optimum, and 0
+    /// if every evaluation failed.
     pub fn score(&self, outcome: &Outcome) -> f64 {
         let optimum = self.times.iter().flatten().copied().reduce(f64::min);
         (optimum.zip(outcome.best)).map_or(0.0, |(optimum, best)| optimum / best.cost)
     }
 }
 
-/// Positions in a record.
+/// `Columns` says where a record has which cell.
 struct Columns {
     count: usize,
     time: usize,
     parameters: Vec<usize>,
-    /// Spreadsheets leave such columns behind, empty.
+    /// Spreadsheets leave empty columns without a name behind.
     unnamed: Vec<usize>,
 }
 

@@ -14,7 +14,7 @@ const OUT_OF_REACH: f64 = 1.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
-    /// How many different rows may be tried, failed ones included.
+    /// This many different rows may be tried, failed ones included.
     pub evaluations: usize,
     /// No measurement starts later than this after the search began.
     pub time: Option<Duration>,
@@ -25,35 +25,38 @@ pub struct Search {
     pub strategy: TuningStrategy,
     pub budget: Budget,
     pub seed: u64,
-    /// A row to evaluate first, such as an earlier best. Ignored if the space has no such row.
+    /// The search evaluates this row first, such as an earlier best, if the space has it.
     pub start: Option<usize>,
-    /// Measure the leaders again: about 9 more calls, within the budget's time.
+    /// A noisy search measures its leaders again, in about 9 more calls within the budget's time.
     pub noisy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Best {
     pub row: usize,
-    /// In a noisy search, the median of measurements taken after the row became a leader.
+    /// In a noisy search, the cost is the median of the measurements that were taken after the row
+    /// became a leader.
     pub cost: f64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
-    /// `None` if every evaluation failed, or every leader did when it was measured again.
+    /// There is no best row if every evaluation failed, or every leader did when it was measured
+    /// again.
     pub best: Option<Best>,
-    /// Each evaluated row once, in order.
+    /// The trace has each evaluated row once, in order.
     pub trace: Vec<usize>,
 }
 
 impl Search {
-    /// `objective` gives a row's cost, where lower is better, or `None` if the row fails. A cost
-    /// that is not positive and finite counts as a failure.
+    /// Runs the search. `objective` gives a row's cost, where lower is better, or `None` if the row
+    /// fails. A cost that is not positive and finite counts as a failure.
     pub fn run(&self, space: &Space, mut objective: impl FnMut(usize) -> Option<f64>) -> Outcome {
         let began = Instant::now();
         let mut measure = |row| objective(row).filter(|&cost| cost > 0.0 && cost.is_finite());
         let in_time = |evaluated: usize| {
-            // Leave time for the leaders at the pace so far, but give the search at least half.
+            // This leaves time for the leaders at the pace so far, but the search gets at least
+            // half.
             let repeats = if self.noisy { LEADERS * ROUNDS } else { 0 };
             let share = (repeats as f64 / evaluated.max(1) as f64).min(1.0);
             let needed = began.elapsed().mul_f64(1.0 + share);
@@ -81,7 +84,7 @@ impl Search {
         Outcome { best, trace }
     }
 
-    /// Ends with `None` as soon as the budget or the space is used up.
+    /// Runs the strategy. It ends with `None` as soon as the budget or the space is used up.
     fn explore(&self, trials: &mut Trials) -> Option<()> {
         if let Some(row) = self.start.filter(|&row| row < trials.space.len()) {
             trials.evaluate(row)?;
@@ -115,8 +118,8 @@ fn confirm(
     mut measure: impl FnMut(usize) -> Option<f64>,
     in_time: impl Fn() -> bool,
 ) -> Option<Trial> {
-    // A second heat stands in if the whole first one fails.
-    for _heat in 0..2 {
+    // The next best rows get a turn if all the first leaders fail.
+    for _attempt in 0..2 {
         let leaders = ranking.by_ref().take(LEADERS);
         let mut leaders: Vec<(Trial, Vec<f64>)> =
             leaders.map(|trial| (trial, Vec::new())).collect();

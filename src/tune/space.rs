@@ -1,10 +1,11 @@
-//! A search space: the allowed configurations, as numbered rows of parameter values.
+//! Defines a search space, which has the allowed configurations as numbered rows of values.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fmt;
 
-/// The value of one parameter. Numbers have an order that the strategies use; text has none.
+/// A parameter's value is a number or a text. Numbers have an order that the strategies use, and
+/// text has none.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Number(f64),
@@ -33,7 +34,7 @@ pub enum SpaceError {
     Ragged(usize),
 }
 
-/// The position of a value among its parameter's sorted values.
+/// A level is the position of a value among its parameter's sorted values.
 pub(super) type Level = u32;
 
 #[derive(Clone, Debug)]
@@ -45,9 +46,9 @@ pub(super) struct Parameter {
 #[derive(Clone, Debug)]
 pub struct Space {
     pub(super) parameters: Vec<Parameter>,
-    /// The parameters that have more than one value.
+    /// These parameters have more than one value.
     pub(super) varying: Vec<usize>,
-    /// The levels of every row, one row after another.
+    /// The levels of all rows lie here, one row after another.
     levels: Vec<Level>,
     rows: HashMap<Box<[Level]>, usize>,
 }
@@ -56,7 +57,8 @@ impl Space {
     pub const MAX_ROWS: usize = 500_000;
     pub const MAX_PARAMETERS: usize = 64;
 
-    /// Every combination of the values that `allowed` accepts; the last parameter varies fastest.
+    /// Makes a space of every combination of the values that `allowed` accepts. The last parameter
+    /// varies fastest.
     pub fn product(
         parameters: &[(&str, &[i64])],
         allowed: impl Fn(&[i64]) -> bool,
@@ -84,7 +86,7 @@ impl Space {
         Self::from_rows(&names, &rows.collect::<Vec<_>>())
     }
 
-    /// The given configurations, which keep their order.
+    /// Makes a space of the given configurations, which keep their order.
     pub fn from_rows(names: &[&str], rows: &[Vec<Value>]) -> Result<Self, SpaceError> {
         if rows.is_empty() {
             return Err(SpaceError::Empty);
@@ -133,19 +135,19 @@ impl Space {
         self.rows.len()
     }
 
-    /// Each parameter's name and value in a row. Panics if there is no such row.
+    /// Gives each parameter's name and value in a row. It panics if there is no such row.
     pub fn configuration(&self, row: usize) -> impl Iterator<Item = (&str, &Value)> {
         let pairs = self.parameters.iter().zip(self.levels(row));
         pairs.map(|(parameter, &level)| (&*parameter.name, &parameter.values[level as usize]))
     }
 
-    /// A parameter's value in a row, if there is one and it is a whole number.
+    /// Gives a parameter's value in a row, if there is one and it is a whole number.
     pub fn number(&self, row: usize, name: &str) -> Option<i64> {
         let mut configuration = (row < self.len()).then(|| self.configuration(row))?;
         configuration.find(|pair| pair.0 == name)?.1.integer()
     }
 
-    /// A row as `block=256,unroll=4`. Panics if there is no such row.
+    /// Writes a row as `block=256,unroll=4`. It panics if there is no such row.
     pub fn describe(&self, row: usize) -> String {
         let pairs = self.configuration(row);
         let pairs: Vec<String> = pairs
@@ -154,7 +156,7 @@ impl Space {
         pairs.join(",")
     }
 
-    /// The row that [`Self::describe`] writes this way.
+    /// Finds the row that [`Self::describe`] writes this way.
     pub fn find(&self, description: &str) -> Option<usize> {
         (0..self.len()).find(|&row| self.describe(row) == description)
     }
@@ -163,12 +165,12 @@ impl Space {
         &self.levels[row * self.parameters.len()..][..self.parameters.len()]
     }
 
-    /// The row with these levels, if the constraints allow it.
+    /// Gives the row with these levels, if the constraints allow it.
     pub(super) fn row(&self, levels: &[Level]) -> Option<usize> {
         self.rows.get(levels).copied()
     }
 
-    /// The rows that differ from this one in one parameter, by at most 16 levels.
+    /// Gives the rows that differ from this one in one parameter, by at most 16 levels.
     pub(super) fn neighbours(&self, row: usize) -> Vec<usize> {
         let mut levels = self.levels(row).to_vec();
         let mut neighbours = Vec::new();
@@ -183,7 +185,7 @@ impl Space {
         neighbours
     }
 
-    /// How many of a row's values are uneven.
+    /// Counts the values of a row that are uneven.
     pub(super) fn unevenness(&self, row: usize) -> usize {
         let values = self.configuration(row);
         values.filter(|(_, value)| value.is_uneven()).count()
@@ -198,7 +200,8 @@ impl Value {
         }
     }
 
-    /// A count that is not a power of two, and so fits warps, cache lines and most sizes less well.
+    /// Tells whether this is a count that is not a power of two. Such a count fits warps, cache
+    /// lines and most sizes less well.
     pub(super) fn is_uneven(&self) -> bool {
         self.integer().is_some_and(|n| n > 0 && n.count_ones() > 1)
     }

@@ -1,4 +1,4 @@
-//! The five strategies and how they are written: `genetic:population=20,generations=10`.
+//! Names the five strategies, and reads and writes them as `genetic:population=20,generations=10`.
 
 use std::fmt;
 use std::ops::RangeBounds;
@@ -6,22 +6,24 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A search algorithm. A parameter that is `None` follows from the budget.
+/// A strategy is a search algorithm. A parameter that is `None` follows from the budget.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum TuningStrategy {
-    /// Every row in order.
+    /// The search tries every row in order.
     Exhaustive,
-    /// At most `samples` rows, drawn without replacement.
+    /// The search draws at most `samples` rows, without replacement.
     Random { samples: Option<usize> },
-    /// At most `generations` generations of `population` rows; the first is random.
+    /// The search breeds at most `generations` generations of `population` rows. The first
+    /// generation is random.
     Genetic {
         population: Option<usize>,
         generations: Option<usize>,
     },
-    /// `initial_samples` scattered rows, then those that a Gaussian process expects most of.
+    /// The search tries `initial_samples` scattered rows, and then those that a Gaussian process
+    /// expects most of.
     Bayesian { initial_samples: Option<usize> },
-    /// A walk that accepts worse rows while it is hot, and cools by `cooling_rate` each step.
+    /// The search accepts worse rows while it is hot, and cools by `cooling_rate` each step.
     SimulatedAnnealing { temperature: f64, cooling_rate: f64 },
 }
 
@@ -49,7 +51,7 @@ impl Default for TuningStrategy {
     }
 }
 
-/// The `name=value` pairs that no parameter has claimed yet.
+/// `Pairs` holds the `name=value` pairs that no parameter has claimed yet.
 struct Pairs<'a> {
     left: Vec<(&'a str, &'a str)>,
     known: Vec<&'static str>,

@@ -1,5 +1,5 @@
-//! What a search has tried. Every strategy evaluates through here, so none can repeat a row, leave
-//! the space or pass the budget.
+//! Keeps track of what a search has tried. Every strategy evaluates through here, so none can
+//! repeat a row, leave the space or pass the budget.
 
 use std::cmp::Ordering;
 
@@ -14,7 +14,7 @@ const MAX_CHANGES: usize = 5;
 #[derive(Clone, Copy, Debug)]
 pub struct Trial {
     pub row: usize,
-    /// Infinite if the row failed.
+    /// The cost is infinite if the row failed.
     pub cost: f64,
 }
 
@@ -27,14 +27,14 @@ impl Trial {
 pub struct Trials<'a> {
     pub space: &'a Space,
     pub rng: StdRng,
-    /// The most rows that this search can evaluate.
+    /// The search can evaluate at most this many rows.
     pub budget: usize,
     measure: &'a mut dyn FnMut(usize) -> Option<f64>,
     in_time: &'a dyn Fn(usize) -> bool,
     history: Vec<Trial>,
-    /// All rows: the tried ones as in `history`, then the others.
+    /// All rows are listed here: first the tried ones as in `history`, and then the others.
     order: Vec<usize>,
-    /// Where each row is in `order`.
+    /// Each row has this position in `order`.
     place: Vec<usize>,
 }
 
@@ -63,7 +63,7 @@ impl<'a> Trials<'a> {
         &self.history
     }
 
-    /// The trials from the cheapest to the failed.
+    /// Gives the trials from the cheapest to the failed.
     pub fn ranking(&self) -> Vec<Trial> {
         let mut ranking = self.history.clone();
         ranking.sort_by(Trial::by_cost);
@@ -74,7 +74,7 @@ impl<'a> Trials<'a> {
         self.place[row] < self.history.len()
     }
 
-    /// Measures a row unless it has been tried. `None` once the budget is spent.
+    /// Measures a row unless it has been tried. It gives `None` once the budget is spent.
     pub fn evaluate(&mut self, row: usize) -> Option<Trial> {
         let (place, next) = (self.place[row], self.history.len());
         if place < next {
@@ -104,7 +104,8 @@ impl<'a> Trials<'a> {
         Some(())
     }
 
-    /// An untried row that differs little from `levels`. Of two, the one with more powers of two.
+    /// Finds an untried row that differs little from `levels`. It draws two, and takes the one with
+    /// more powers of two.
     pub fn untried_near(&mut self, levels: &[Level]) -> Option<usize> {
         let rows = [self.mutate(levels)?, self.mutate(levels)?];
         rows.into_iter()

@@ -1,5 +1,14 @@
-//! HTTP. The scrape port only reads; pushes have listeners of their own.
+//! Serves HTTP. The scrape port only reads, and pushes have listeners of their own.
+//!
+//! One thread, that of the daemon's Tokio runtime, serves every connection, so a handler must not
+//! block. Work that uses the disk or takes long goes to a `BlockingPool`. There is one each for
+//! history queries, for commits, for pushes that need the disk, for passwords and for the status
+//! page, so that no kind of work can take the turns of another.
+//!
+//! A request waits for a turn for at most `limits::QUEUE_TIME`, and is then told to try again. Work
+//! that has started runs to its end, and keeps its turn even if its client hangs up.
 
+mod queries;
 pub mod routes;
 mod server;
 mod status;
@@ -20,26 +29,34 @@ pub mod limits {
     use std::time::Duration;
 
     pub const SCRAPE_CONNECTIONS: usize = 128;
-    /// Of each push listener. All three listeners together stay below the usual 1024 descriptors.
+    /// Each push listener has at most this many connections. All three listeners together stay
+    /// below the usual 1024 descriptors.
     pub const PUSH_CONNECTIONS: usize = 256;
     pub const HEADER_BYTES: usize = 16 << 10;
-    /// For a new connection's handshake and first request together, and for any request's body.
+    /// A new connection has this long for its handshake and first request together, and any request
+    /// has this long for its body.
     pub const REQUEST_TIME: Duration = Duration::from_secs(10);
-    /// From one request to the next. It is longer than scrapes are usually apart.
+    /// A connection may take this long from one request to the next. That is longer than scrapes
+    /// are usually apart.
     pub const IDLE_TIME: Duration = Duration::from_secs(100);
-    /// History queries at once.
+    /// This many history queries run at once.
     pub const QUERIES: usize = 2;
-    /// In all the answers that their clients have not yet read: the largest one, and a little more.
+    /// The answers that their clients have not yet read may have this many windows in all. That is
+    /// enough for the largest answer, and a little more.
     pub const UNREAD_WINDOWS: usize = 250_000;
-    /// How long a large answer waits for others to be read.
+    /// A large answer waits this long for others to be read.
     pub const UNREAD_TIME: Duration = Duration::from_secs(3);
-    /// How long a scrape waits for the commit of the pushes that it shows.
+    /// A scrape waits this long for the commit of the pushes that it shows.
     pub const COMMIT_TIME: Duration = Duration::from_secs(1);
-    /// How long a request waits for its turn at the disk or at a password's check.
+    /// A request waits this long for its turn in a blocking pool.
     pub const QUEUE_TIME: Duration = Duration::from_secs(10);
 }
 
-/// A request that was not served, and why.
+/// A container runtime asks for these two paths, so they are served without a password or TLS.
+const HEALTHY: &str = "/-/healthy";
+const READY: &str = "/-/ready";
+
+/// A problem says why a request was not served.
 #[derive(Debug)]
 struct Problem(StatusCode, String);
 
@@ -70,7 +87,7 @@ impl IntoResponse for Problem {
     }
 }
 
-/// What follows `scheme` in the `Authorization` header.
+/// Gives what follows `scheme` in the `Authorization` header.
 fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     let (given, rest) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     given.eq_ignore_ascii_case(scheme).then(|| rest.trim())
@@ -81,7 +98,7 @@ const HISTORY_IS_BUSY: &str = "the history is busy with other requests";
 /// Runs slow work, a few at a time, off the thread that answers scrapes.
 struct BlockingPool {
     turns: Arc<Semaphore>,
-    /// What to tell a client that gets no turn.
+    /// A client that gets no turn is told this.
     busy_message: &'static str,
 }
 

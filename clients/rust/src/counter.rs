@@ -1,4 +1,4 @@
-//! A lock-free counter that can be reset without taking anything back from the daemon.
+//! Provides a lock-free counter that can be reset without taking anything back from the daemon.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,7 @@ pub(super) struct Counter {
     total_at_reset: AtomicU64,
 }
 
-/// How far back a reading goes.
+/// `Since` says how far back a reading goes.
 #[derive(Clone, Copy)]
 pub(super) enum Since {
     Start,
@@ -46,8 +46,8 @@ impl Counter {
     }
 }
 
-/// Adds the time from its making to its drop. That is the host's time: for work that a stream
-/// does later, synchronize before the drop.
+/// A timer adds the time from its making to its drop. That is the host's time, so for work that a
+/// stream does later, synchronize before the drop.
 #[derive(Debug)]
 #[must_use = "a timer measures until it is dropped; bind it, as in `let _timer = …`"]
 pub struct Timer<'a> {

@@ -1,4 +1,4 @@
-//! One rank's share of a distributed run.
+//! Counts one rank's share of a distributed run.
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;
@@ -9,14 +9,14 @@ use super::counter::{Counter, Since, Timer};
 use crate::push::DistributedField::*;
 use crate::push::{Amount, Push, Summary};
 
-/// Counters for any thread to bump without a lock. `Display` prints the report.
+/// Any thread may add to these counters without a lock. `Display` prints the report.
 #[derive(Debug)]
 pub struct DistributedStats {
     computation: Counter,
     communication: Counter,
     synchronizations: Counter,
     bytes: Counter,
-    /// The bits of an `f64`, NaN until it is set.
+    /// The balance is kept as the bits of an `f64`, and is NaN until it is set.
     load_balance: AtomicU64,
 }
 
@@ -56,13 +56,14 @@ impl DistributedStats {
         self.bytes.add(bytes);
     }
 
-    /// Without it, or with a value that is negative or not finite, the daemon works the balance
-    /// out from the ranks' computation times.
+    /// Sets the load balance. Without it, or with a value that is negative or not finite, the
+    /// daemon works the balance out from the ranks' computation times.
     pub fn set_load_balance(&self, ratio: f64) {
         self.load_balance.store(ratio.to_bits(), Relaxed);
     }
 
-    /// Computation / (computation + communication) since the last reset, once either has taken time.
+    /// Gives computation / (computation + communication) since the last reset, once either has
+    /// taken time.
     pub fn parallel_efficiency(&self) -> Option<f64> {
         let mut push = Push::default();
         self.fill(&mut push, Since::Reset);

@@ -1,4 +1,8 @@
-//! What an application does with its GPU, under the fields of SystemDS's `GPUStatistics`.
+//! Counts what an application does with its GPU, under the fields of SystemDS's `GPUStatistics`.
+//!
+//! Any thread may count, and counting uses only atomics. The one lock guards the list of
+//! instructions. It is held briefly to find an instruction's timer, to reset, and to copy the
+//! values for a push or a summary, but never while a push is sent.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +17,7 @@ use crate::push::{
 
 const FIELDS: usize = GpuField::ALL.len();
 
-/// For each `…Time` field, the position of its `…Count`.
+/// Each `…Time` field maps to the position of its `…Count`, if it has one.
 static COUNT_OF: LazyLock<[Option<usize>; FIELDS]> = LazyLock::new(|| {
     std::array::from_fn(|time| {
         let activity = GpuField::FIELDS[time].name.strip_suffix("Time")?;
@@ -22,7 +26,7 @@ static COUNT_OF: LazyLock<[Option<usize>; FIELDS]> = LazyLock::new(|| {
     })
 });
 
-/// Counters for any thread to bump without a lock. `Display` prints a summary.
+/// Any thread may add to these counters without a lock. `Display` prints a summary.
 #[derive(Debug)]
 pub struct GpuStatistics {
     fields: [Counter; FIELDS],
@@ -57,7 +61,8 @@ impl GpuStatistics {
         Timer::start(&self.fields[time as usize], count)
     }
 
-    /// The timer of one instruction. Finding it takes a lock, so keep it; using it takes none.
+    /// Gives the timer of one instruction. Finding it takes a lock and using it takes none, so keep
+    /// it.
     pub fn instruction(&self, name: &str) -> InstructionTimer {
         let (mut name, mut known) = (as_name(name), self.instructions());
         if known.len() >= limits::INSTRUCTIONS - 1 && !known.contains_key(&name) {
@@ -66,7 +71,7 @@ impl GpuStatistics {
         known.entry(name).or_default().clone()
     }
 
-    /// The value since the last reset.
+    /// Gives the value since the last reset.
     pub fn get(&self, field: GpuField) -> u64 {
         self.fields[field as usize].get(Since::Reset)
     }
@@ -80,7 +85,8 @@ impl GpuStatistics {
         }
     }
 
-    /// A field that is still 0 is left out, since the application may not measure it.
+    /// Puts the values into a push. A field that is still 0 is left out, since the application may
+    /// not measure it.
     pub(super) fn fill(&self, push: &mut Push, since: Since) {
         let values = GpuField::ALL.iter().zip(&self.fields);
         let values = values.map(|(&field, counter)| (field, counter.get(since) as f64));
@@ -132,7 +138,7 @@ impl fmt::Display for GpuStatistics {
     }
 }
 
-/// The calls and time of one instruction. Clones share them.
+/// An instruction's timer counts its calls and its time. Clones share them.
 #[derive(Clone, Debug, Default)]
 pub struct InstructionTimer(Arc<Counters>);
 

@@ -1,5 +1,11 @@
-//! The thread that pushes an application's counters. The application never waits for it, except
-//! briefly at the end.
+//! Pushes an application's counters from a thread of its own, named `gpuvitals`.
+//!
+//! That thread does all the waiting for the network, and gives each request at most `PUSH_TIME`. It
+//! holds no lock of the counters while it sends. The application waits only when it drops the
+//! [`Reporter`], for at most `EXIT_TIME`, so that the final push can go out. A push that fails
+//! needs no retry, because the next one carries the whole run's values again.
+//!
+//! A [`Link`] has no thread, and blocks its caller while it sends.
 
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
@@ -23,7 +29,8 @@ const EXIT_TIME: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Options {
     pub app: String,
-    /// All ranks of a run need the same. The default is `$GPUVITALS_RUN`, or else random.
+    /// All ranks of a run need the same name for it. The default is `$GPUVITALS_RUN`, or else a
+    /// random name.
     pub run: String,
     pub rank: u32,
     pub gpu: Option<Uuid>,
@@ -31,7 +38,8 @@ pub struct Options {
     pub url: String,
     /// The default is `$GPUVITALS_PUSH_TOKEN_FILE`.
     pub token_file: Option<PathBuf>,
-    /// 5 s by default, and kept short enough that the daemon does not take the run for ended.
+    /// The default is 5 s. The reporter keeps it short enough that the daemon does not take the run
+    /// for ended.
     pub interval: Duration,
 }
 
@@ -56,16 +64,20 @@ impl Options {
     }
 }
 
-/// Pushes until it is dropped. The drop ends the run, and waits at most a second for that.
+/// A reporter pushes until it is dropped. The drop ends the run, and waits at most a second for
+/// that.
 #[derive(Debug)]
 #[must_use = "a reporter pushes until it is dropped; bind it, as in `let _reporter = …`"]
 pub struct Reporter {
+    /// Nothing is ever sent on either channel. Dropping this end tells the thread to stop.
     stop: Option<Sender<Infallible>>,
+    /// The thread drops the other end when it is done. The mutex only makes the reporter `Sync`.
     stopped: Mutex<Receiver<Infallible>>,
 }
 
 impl Reporter {
-    /// It cannot fail: the first problem is a line on stderr, and each push tries again.
+    /// Starts the thread. This cannot fail: the first problem is a line on stderr, and each push
+    /// tries again.
     pub fn start(
         options: Options,
         gpu: Arc<GpuStatistics>,
@@ -126,11 +138,11 @@ fn warn(problem: std::fmt::Arguments) {
     );
 }
 
-/// Pushes for one rank.
+/// A link sends the pushes of one rank.
 pub struct Link {
     pub options: Options,
     agent: ureq::Agent,
-    /// The run's name, once the daemon has shown it to be new.
+    /// The run has this name, once the daemon has shown it to be new.
     claimed: Option<String>,
 }
 
@@ -168,7 +180,8 @@ impl Link {
         self.send(run, push).map(drop)
     }
 
-    /// Under a name that an earlier run has used, nothing would count.
+    /// Finds a name for the run that the daemon has not seen. Under a name that an earlier run has
+    /// used, nothing would count.
     fn claim(&self) -> anyhow::Result<String> {
         let given = &self.options.run;
         for run in [given.clone()]
@@ -188,7 +201,8 @@ impl Link {
         bail!("the run {given:?} exists; name a new one")
     }
 
-    /// False if the daemon already has this sequence of the rank, or a higher one.
+    /// Sends a push. It gives false if the daemon already has this sequence of the rank, or a
+    /// higher one.
     fn send(&self, run: String, values: Push) -> anyhow::Result<bool> {
         let Options {
             app,

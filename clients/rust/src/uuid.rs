@@ -1,12 +1,12 @@
-//! The name by which every part of gpuvitals knows a GPU.
+//! Defines the name by which every part of gpuvitals knows a GPU.
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// A GPU's identity, such as `GPU-5c89852c-…`. Index, minor number and CUDA ordinal all differ
-/// and change; this does not.
+/// A UUID such as `GPU-5c89852c-…` identifies a GPU. Index, minor number and CUDA ordinal all
+/// differ and change, but the UUID does not.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Uuid(Arc<str>);
 

@@ -1,5 +1,5 @@
-//! A block packs columns of several series, which share their times where they can. Rows of the
-//! head and sealed chunks are both blocks.
+//! Packs the columns of several series into a block, where they share their times if they can. Rows
+//! of the head and sealed chunks are both blocks.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,14 +9,15 @@ use super::codec::{
 };
 use crate::history::{Error, HOUR_MS, Result};
 
-/// Starts a column that does not have the block's times. No list of values starts so.
+/// This byte starts a column that does not have the block's times. No list of values starts so.
 const OWN_TIMES: u8 = 0x80;
-/// Start a column that holds its values less those of an earlier one, and plus them. The graphics
-/// clock is nearly always the SM clock, and free memory falls as used memory rises.
+/// A column that starts with `FOLLOWS` holds its values minus those of an earlier column, and one
+/// that starts with `OPPOSES` holds the sum of the two. The graphics clock is nearly always the SM
+/// clock, and free memory falls as used memory rises.
 const FOLLOWS: u8 = 0x81;
 const OPPOSES: u8 = 0x82;
 
-/// Samples of one series. In a block their times rise and lie within one hour.
+/// A column holds samples of one series. In a block, their times rise and lie within one hour.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Column {
     pub times: Vec<i64>,
@@ -34,7 +35,7 @@ impl Column {
         self.values.clear();
     }
 
-    /// Orders the samples by time; those of one time keep their order.
+    /// Orders the samples by time. Those of one time keep their order.
     pub fn sort(&mut self) {
         if !self.times.is_sorted() {
             let mut samples: Vec<(i64, f64)> = self.samples().collect();
@@ -55,7 +56,7 @@ impl Column {
     }
 }
 
-/// Where a column lies in its block, so that it can be read and checked alone.
+/// A place says where a column lies in its block, so that it can be read and checked alone.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Place {
     pub position: u32,
@@ -67,9 +68,9 @@ pub struct Packer {
     effort: Effort,
     bytes: Vec<u8>,
     last_series: i64,
-    /// The times of the first column, and their encoding.
+    /// The columns share the times of the first one, which are kept here with their encoding.
     shared: (Vec<i64>, Vec<u8>),
-    /// The place and values of the last column that another may be based on.
+    /// The last column that another may be based on has this place and these values.
     base: (Range<usize>, Vec<f64>),
 }
 
@@ -114,7 +115,8 @@ impl Packer {
         self.last_series = series;
         put_bytes(&mut self.bytes, &column);
         let position = self.bytes.len() - column.len();
-        if self.effort == Effort::Small && !has_own_times && base.is_empty() && moves(values) > 0 {
+        if self.effort == Effort::Small && !has_own_times && base.is_empty() && changes(values) > 0
+        {
             self.base = (position..self.bytes.len(), values.to_vec());
         }
         let packed = Packed::new(&self.shared.1, &column, &self.bytes[base]);
@@ -130,7 +132,8 @@ impl Packer {
     }
 }
 
-fn moves(values: &[f64]) -> usize {
+/// Counts how often a value differs from the one before it.
+fn changes(values: &[f64]) -> usize {
     values.windows(2).filter(|pair| pair[0] != pair[1]).count()
 }
 
@@ -138,22 +141,23 @@ fn sign(kind: u8) -> f64 {
     if kind == FOLLOWS { 1.0 } else { -1.0 }
 }
 
-/// What is left of `values` once `base` is taken out, if that is exact and moves far less often.
+/// Gives what is left of `values` once `base` is taken out, if that is exact and changes far less
+/// often.
 fn rest_beside(values: &[f64], base: &[f64]) -> Option<(u8, Vec<f64>)> {
     if base.is_empty() {
         return None;
     }
-    let (pairs, own_moves) = (values.iter().zip(base), moves(values));
+    let (pairs, own_changes) = (values.iter().zip(base), changes(values));
     [FOLLOWS, OPPOSES].into_iter().find_map(|kind| {
         let rest: Vec<f64> = pairs.clone().map(|(a, b)| a - sign(kind) * b).collect();
         let restores =
             |((a, b), rest): ((&f64, &f64), &f64)| (rest + sign(kind) * b).to_bits() == a.to_bits();
-        (moves(&rest) * 4 < own_moves && pairs.clone().zip(&rest).all(restores))
+        (changes(&rest) * 4 < own_changes && pairs.clone().zip(&rest).all(restores))
             .then_some((kind, rest))
     })
 }
 
-/// Where in its block the column lies that this one is based on; empty if there is none.
+/// Tells where in the block the base of this column lies. The range is empty if it has no base.
 pub fn base_of(column: &[u8]) -> Option<Range<usize>> {
     match column {
         [FOLLOWS | OPPOSES, rest @ ..] => read_range(&mut Input(rest)),
@@ -166,7 +170,7 @@ fn read_range(input: &mut Input) -> Option<Range<usize>> {
     Some(position..position.checked_add(length)?)
 }
 
-/// A column, still encoded.
+/// A packed column is still encoded.
 #[derive(Clone, Copy)]
 pub struct Packed<'a> {
     shared_times: &'a [u8],
@@ -198,7 +202,7 @@ impl<'a> Packed<'a> {
         Ok(())
     }
 
-    /// Appends the values times a power of ten, which it gives.
+    /// Appends the values multiplied by a power of ten, and gives that power.
     pub fn append_scaled_to(self, out: &mut Column) -> Result<f64> {
         let mut decode = || {
             let (mut column, mut shared) = (Input(self.column), Input(self.shared_times));
@@ -236,7 +240,7 @@ pub fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes
 }
 
-/// What `with_checksum` was given.
+/// Verifies the checksum, and gives back what `with_checksum` was given.
 pub fn checked(bytes: &[u8]) -> Result<&[u8]> {
     match bytes.split_last_chunk() {
         Some((body, sum)) if crc32fast::hash(body) == u32::from_le_bytes(*sum) => Ok(body),
@@ -248,7 +252,7 @@ pub fn damaged() -> Error {
     Error::Damaged("stored samples fail their check".into())
 }
 
-/// A block that has passed its checksum.
+/// A `Block` has passed its checksum.
 pub struct Block(Vec<u8>);
 
 impl Block {
@@ -269,7 +273,7 @@ impl Block {
     }
 }
 
-/// The pieces of each series in some blocks, in the order of the blocks.
+/// Collects the pieces of each series from some blocks, in the order of the blocks.
 pub fn by_series<'a>(blocks: impl Iterator<Item = &'a Block>) -> BTreeMap<i64, Vec<Packed<'a>>> {
     let mut pieces: BTreeMap<i64, Vec<Packed>> = BTreeMap::new();
     for (series, packed) in blocks.flat_map(Block::columns) {
@@ -302,7 +306,9 @@ mod tests {
         fn a_column_like_the_one_before_comes_back_bit_for_bit(
             steps in prop::collection::vec(-50..50, 60..200),
             unit in prop::sample::select(&[1.0, 0.1, 1048576.0, 1e300][..]),
-            (offset, factor) in prop::sample::select(&[(0.0, 1.0), (8e10, -1.0), (0.3, 1.0), (-0.0, -1.0)][..]),
+            (offset, factor) in prop::sample::select(
+                &[(0.0, 1.0), (8e10, -1.0), (0.3, 1.0), (-0.0, -1.0)][..]
+            ),
             (place, odd) in (any::<prop::sample::Index>(), prop::num::f64::ANY),
         ) {
             let first: Vec<f64> = steps.iter().map(|&step| f64::from(step) * unit).collect();

@@ -1,4 +1,4 @@
-//! Sealed samples: a compressed block, and a summary of each column in it.
+//! Stores and reads sealed samples. A chunk is a compressed block with a summary of each column.
 
 use std::ffi::CStr;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use super::minutes;
 use super::weights::{Sums, Weights};
 use crate::history::{HOUR_MS, Result, hour_of};
 
-/// What is known of a column without reading it.
+/// A summary has what is known of a column without reading it.
 #[derive(Clone, Copy, Debug)]
 pub struct Summary {
     pub first_ms: i64,
@@ -33,12 +33,12 @@ impl Summary {
     }
 }
 
-/// Where a sealed column is.
+/// `Sealed` says where a sealed column is stored.
 #[derive(Clone, Debug)]
 pub struct Sealed {
     pub chunk: i64,
     place: Place,
-    /// In the chunk's `minutes`; empty if the column has none.
+    /// The column's minute sums lie in this range of the chunk's `minutes`, which may be empty.
     minutes: Range<usize>,
 }
 
@@ -48,7 +48,7 @@ impl Sealed {
     }
 }
 
-/// A chunk in the making.
+/// A chunk collects columns until it is stored.
 pub struct Chunk {
     packer: Packer,
     minutes: Vec<u8>,
@@ -126,7 +126,7 @@ impl Chunk {
     }
 }
 
-/// The summaries of a series in the hours that `(start, end]` touches.
+/// Gives the summaries of a series in the hours that `(start, end]` touches.
 pub fn summaries(
     db: &Connection,
     (series, is_counter): (i64, bool),
@@ -184,7 +184,7 @@ impl<'a> ChunkReader<'a> {
         Self { db, open: None }
     }
 
-    /// Appends the column, with its values times a power of ten, which it gives.
+    /// Appends the column with its values multiplied by a power of ten, and gives that power.
     pub fn column(&mut self, sealed: &Sealed, out: &mut Column) -> Result<Option<f64>> {
         let Some(blob) = self.blob(c"block", sealed.chunk)? else {
             return Ok(None);

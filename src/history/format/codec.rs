@@ -1,4 +1,5 @@
-//! Lossless codecs for lists of integers and of values. docs/history.md gives the bytes.
+//! Encodes lists of integers and of values without loss. `docs/internals/file-format.md` describes
+//! the bytes.
 
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use pco::standalone::{simple_compress, simple_decompress_into};
@@ -15,11 +16,11 @@ const CONSTANT: u8 = 6;
 const CODEC_BITS: u8 = 3;
 const LONGEST_VARINT: usize = 10;
 
-/// A value is an integer over one of these, or else is stored as its bits.
+/// A value is stored as an integer over one of these scales, or else as its bits.
 const SCALES: [f64; 10] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
 const BITS: u8 = 15;
 
-/// Whether a list is worth compressing.
+/// The effort says whether a list is worth compressing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
     Quick,
@@ -43,7 +44,7 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-/// Appends a list that is not empty. Its length is the caller's to store.
+/// Appends a list that is not empty. The caller has to store its length.
 pub fn put_integers(out: &mut Vec<u8>, list: &[i64], effort: Effort) {
     let first = list[0];
     let step = list.get(1).map_or(0, |second| second.wrapping_sub(first));
@@ -79,8 +80,8 @@ fn deltas(list: &[i64]) -> impl Iterator<Item = i64> {
     list.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]))
 }
 
-/// The greatest common divisor of the distances from the first: clocks move in steps of 15 MHz,
-/// and memory in pages.
+/// Gives the greatest common divisor of the distances from the first item. It is often large,
+/// because clocks move in steps of 15 MHz, and memory in pages.
 fn common_unit(list: &[i64]) -> i64 {
     let mut unit = 0;
     for pair in list.windows(2).filter(|pair| pair[0] != pair[1]) {
@@ -96,7 +97,8 @@ fn common_unit(list: &[i64]) -> i64 {
     i64::try_from(unit).unwrap_or(1)
 }
 
-/// The smallest of three tries. Deflate wins where stretches repeat, and pco on noise.
+/// Tries three codecs and gives the smallest result. Deflate wins where patterns repeat, and pco
+/// wins on noise.
 fn compress(list: &[i64]) -> Option<(u8, Vec<u8>)> {
     let mut deflater = Compressor::new(CompressionLvl::default());
     let plain = deflate(&mut deflater, list.iter().copied())?;
@@ -139,7 +141,7 @@ pub fn put_values(out: &mut Vec<u8>, values: &[f64], effort: Effort) {
     out[start] |= digits << CODEC_BITS;
 }
 
-/// The least power of ten that makes all the values whole.
+/// Gives the least power of ten that makes all the values whole.
 pub fn decimal_scale(values: &[f64]) -> Option<f64> {
     as_decimals(values).map(|(digits, _)| SCALES[usize::from(digits)])
 }
@@ -161,8 +163,8 @@ fn unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -((value & 1) as i64)
 }
 
-/// The `count` varints that fill `bytes`. Their lengths alternate at random, so this has no branch
-/// on them: going backwards, a byte either starts a number or extends it.
+/// Reads the `count` varints that fill `bytes`. Their lengths alternate at random, so this has no
+/// branch on them: going backwards, a byte either starts a number or extends it.
 fn split_varints(bytes: &[u8], count: usize) -> Option<Vec<u64>> {
     let (mut list, mut place, mut value) = (vec![0; count], count, 0_u64);
     for &byte in bytes.iter().rev() {
@@ -191,7 +193,8 @@ fn extend<T>(
     }
 }
 
-/// Bytes being decoded. Every method gives `None` for bytes that no encoder wrote.
+/// An input holds the bytes that are still to be decoded. Every method gives `None` for bytes that
+/// no encoder wrote.
 #[derive(Clone, Copy)]
 pub struct Input<'a>(pub &'a [u8]);
 
@@ -300,8 +303,8 @@ impl<'a> Input<'a> {
         Some(())
     }
 
-    /// Appends the values times a power of ten, which it gives. Dividing takes as long as the
-    /// rest, and a sum needs it only once.
+    /// Appends the values multiplied by a power of ten, and gives that power. Dividing takes as
+    /// long as all the rest, and a sum needs to divide only once.
     pub fn scaled_values(&mut self, count: usize, out: &mut Vec<f64>) -> Option<f64> {
         match self.0.first()? >> CODEC_BITS {
             BITS => {

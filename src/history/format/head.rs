@@ -11,13 +11,14 @@ use super::weights::{Before, Weights};
 use crate::history::{Result, hour_of, tables};
 use crate::model::{Event, Timestamp};
 
-/// Rows of one GPU and source that make one chunk: their times rise, within one hour.
+/// A segment is the rows of one GPU and source that will make one chunk. Their times rise, and lie
+/// within one hour.
 pub struct HeadSegment {
     pub gpu_id: i64,
     pub first_ms: i64,
     pub last_ms: i64,
     rows: Vec<i64>,
-    /// No later stretch of its source follows.
+    /// No later segment of the same GPU and source follows.
     is_latest: bool,
 }
 
@@ -40,7 +41,7 @@ pub fn append(
     Ok(())
 }
 
-/// The whole head, in the order in which it was recorded.
+/// Gives the segments of the whole head, in the order in which they were recorded.
 pub fn segments(db: &Connection) -> Result<Vec<HeadSegment>> {
     let mut segments: Vec<HeadSegment> = Vec::new();
     let mut latest: BTreeMap<(i64, i64), usize> = BTreeMap::new();
@@ -69,12 +70,12 @@ pub fn segments(db: &Connection) -> Result<Vec<HeadSegment>> {
     Ok(segments)
 }
 
-/// Whether a sample at `next_ms` may share a block with one at `last_ms`.
+/// Tells whether a sample at `next_ms` may share a block with one at `last_ms`.
 pub fn follows(last_ms: i64, next_ms: i64) -> bool {
     next_ms > last_ms && hour_of(next_ms) == hour_of(last_ms)
 }
 
-/// Whether a series is a counter, and its last sealed sample.
+/// Tells whether a series is a counter, and gives its last sealed sample.
 pub fn sealed_end(db: &Connection, series: i64) -> Result<(bool, Before)> {
     let (is_counter, time, value, interval_ms) = db
         .prepare_cached(

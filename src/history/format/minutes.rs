@@ -1,4 +1,5 @@
-//! The sums of each minute of a column. They answer windows of whole minutes without its samples.
+//! Packs the sums of each minute of a column. They answer windows of whole minutes, so that the
+//! samples need not be read.
 
 use super::block::{Column, checked, damaged, with_checksum};
 use super::codec::{Effort, Input, decimal_scale, put_integers, put_values, put_varint};

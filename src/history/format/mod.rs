@@ -1,4 +1,5 @@
-//! How samples are laid out in the file. Released formats never change; see `docs/internals/file-format.md`.
+//! Lays samples out in the file. A released format never changes, and
+//! `docs/internals/file-format.md` describes it.
 
 pub mod block;
 pub mod chunk;

@@ -1,4 +1,4 @@
-//! How much time a sample stands for, and what a stretch of samples adds up to.
+//! Works out how much time a sample stands for, and what a range of samples adds up to.
 
 use std::array::from_fn;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use super::block::Column;
 const GAP_INTERVALS: i64 = 3;
 pub const DEFAULT_INTERVAL_MS: i64 = 1000;
 
-/// What came before a column in its series.
+/// `Before` describes what came before a column in its series.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Before {
     pub time: Option<i64>,
@@ -17,14 +17,14 @@ pub struct Before {
     pub interval_ms: Option<i64>,
 }
 
-/// All that is needed, beside a column, to add up any part of it.
+/// The weights hold all that is needed, beside a column, to add up any part of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Weights {
     pub is_counter: bool,
     pub interval_ms: i64,
-    /// The weight of the first sample.
+    /// The first sample stands for this much time.
     pub lead_ms: i64,
-    /// A counter's value before the first sample.
+    /// A counter had this value before the first sample.
     pub lead_value: Option<f64>,
 }
 
@@ -32,7 +32,7 @@ pub struct Weights {
 pub struct Sums {
     pub count: i64,
     pub covered_ms: i64,
-    /// A gauge's values times their weights; a counter's increase.
+    /// A gauge's total is the sum of its values times their weights. A counter's is its increase.
     pub total: f64,
     pub min: f64,
     pub max: f64,
@@ -59,14 +59,15 @@ impl Sums {
         self.max = greater(other.max, self.max);
     }
 
-    /// Of a gauge's values that all weigh the same. Separate lanes let it run in vector registers.
+    /// Adds up values of a gauge that all weigh the same. Four separate lanes let it run in vector
+    /// registers.
     fn even(values: &[f64], weight: i64) -> Self {
         let (quads, rest) = values.as_chunks::<4>();
         let (mut total, mut min, mut max) = ([0.0; 4], [f64::INFINITY; 4], [f64::NEG_INFINITY; 4]);
         for quad in quads {
-            total = from_fn(|pool| total[pool] + quad[pool]);
-            min = from_fn(|pool| lesser(quad[pool], min[pool]));
-            max = from_fn(|pool| greater(quad[pool], max[pool]));
+            total = from_fn(|lane| total[lane] + quad[lane]);
+            min = from_fn(|lane| lesser(quad[lane], min[lane]));
+            max = from_fn(|lane| greater(quad[lane], max[lane]));
         }
         let count = values.len() as i64;
         Self {
@@ -98,7 +99,7 @@ fn greater(a: f64, b: f64) -> f64 {
     if a > b { a } else { b }
 }
 
-/// The lower median of the times between rising `times`.
+/// Gives the lower median of the intervals between rising `times`.
 pub fn median_interval(times: &[i64]) -> Option<i64> {
     let mut intervals: Vec<i64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
     let middle = intervals.len().checked_sub(1)? / 2;
@@ -129,7 +130,7 @@ impl Weights {
         weights
     }
 
-    /// What `column` is to the next one.
+    /// Gives the `Before` of the column that follows this one.
     pub fn after(&self, column: &Column, before: Before) -> Before {
         let measured = (column.times.len() > 1).then_some(self.interval_ms);
         Before {

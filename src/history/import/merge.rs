@@ -1,7 +1,8 @@
-//! The second half of an import: spooled hours are merged with what is stored.
+//! Does the second half of an import, which merges the staged hours with what is stored.
 //!
 //! Each chunk is written in a short transaction of its own, so that the daemon is not held up. No
-//! query sees it until one last transaction publishes the summaries of all.
+//! query sees it until one last transaction publishes the summaries of all. The import lock is
+//! taken before the first of them and held to the end, so a second import waits for this one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -16,7 +17,7 @@ use crate::history::format::weights::{Before, Weights};
 use crate::history::format::{block, chunk, head};
 use crate::history::{Error, HOUR_MS, Result, database, series};
 
-/// A card of the spool, with the series of its columns.
+/// A target is the place of a staged GPU, with the series ids of its columns.
 type Target = (usize, Vec<i64>);
 
 impl Staging {
@@ -31,15 +32,15 @@ impl Staging {
         let db = database::open_to_write(&self.dir)?;
         let lock = File::create(database::import_lock(&self.dir))?;
         lock.lock()?;
-        let staging = std::path::absolute(self.dir.join("import.tmp"))?;
-        File::create(&staging)?;
-        let name = staging.as_os_str().as_encoded_bytes();
+        let staged_file = std::path::absolute(self.dir.join("import.tmp"))?;
+        File::create(&staged_file)?;
+        let name = staged_file.as_os_str().as_encoded_bytes();
         db.execute("ATTACH CAST(? AS TEXT) AS staged", [name])?;
         let stored = discard_unpublished(&db).and_then(|()| self.stage_and_publish(&db));
         // The first error is the one to report, and the next import or daemon tidies up too.
         let tidied = discard_unpublished(&db)
             .and(db.execute_batch("DETACH staged").map_err(Error::from))
-            .and(fs::remove_file(staging).map_err(Error::from))
+            .and(fs::remove_file(staged_file).map_err(Error::from))
             .and(database::shrink(&db, 4096))
             .and(database::checkpoint(&db));
         if let (Ok(()), Err(error)) = (&stored, tidied) {
@@ -60,14 +61,14 @@ impl Staging {
         )?;
         let head = head::segments(db)?;
         for (gpu_id, targets) in self.identify(db)? {
-            let cards = targets.iter().map(|(card, _)| &self.cards[*card]);
-            let spooled = cards.clone().flat_map(|card| card.blocks.keys());
+            let gpus = targets.iter().map(|(gpu, _)| &self.gpus[*gpu]);
+            let staged_hours = gpus.clone().flat_map(|gpu| gpu.blocks.keys());
             // The first sample of the next hour may now have one before it.
-            let hours: BTreeSet<i64> = spooled.flat_map(|&hour| [hour, hour + 1]).collect();
+            let hours: BTreeSet<i64> = staged_hours.flat_map(|&hour| [hour, hour + 1]).collect();
             let mut merger = Merger {
                 db,
                 gpu_id,
-                interval_ms: cards.filter_map(|card| card.interval_ms).min(),
+                interval_ms: gpus.filter_map(|gpu| gpu.interval_ms).min(),
                 targets,
                 head: &head,
                 last_ms: HashMap::new(),
@@ -91,16 +92,16 @@ impl Staging {
         Ok(transaction.commit()?)
     }
 
-    /// Finds or adds each card's GPU and series.
+    /// Finds or adds each staged GPU and its series in the history.
     fn identify(&mut self, db: &Connection) -> Result<BTreeMap<i64, Vec<Target>>> {
         let transaction = db.unchecked_transaction()?;
         let mut targets: BTreeMap<i64, Vec<Target>> = BTreeMap::new();
-        for (place, card) in self.cards.iter().enumerate() {
-            let log = &mut self.logs[card.log];
-            let gpu_id = if let Some(uuid) = &card.uuid {
-                series::gpu_id(db, uuid.as_str(), Some(card.index))?
+        for (place, gpu) in self.gpus.iter().enumerate() {
+            let log = &mut self.logs[gpu.log];
+            let gpu_id = if let Some(uuid) = &gpu.uuid {
+                series::gpu_id(db, uuid.as_str(), Some(gpu.index))?
             } else {
-                let (source, first_row) = match &card.source {
+                let (source, first_row) = match &gpu.source {
                     Some(given) => (given.clone(), None),
                     None => (
                         source_of(db, &log.name, &log.first_row)?,
@@ -111,11 +112,11 @@ impl Staging {
                 db.query_row(
                     "INSERT INTO gpus (source, first_row, gpu_index) VALUES (?, ?, ?)
                      ON CONFLICT DO UPDATE SET source = source RETURNING id",
-                    (source, first_row, card.index),
+                    (source, first_row, gpu.index),
                     |row| row.get(0),
                 )?
             };
-            let columns = card.columns.iter();
+            let columns = gpu.columns.iter();
             let ids = columns.map(|(metric, labels, _)| series::id(db, gpu_id, metric, labels));
             let target = (place, ids.collect::<Result<_>>()?);
             targets.entry(gpu_id).or_default().push(target);
@@ -125,7 +126,7 @@ impl Staging {
     }
 }
 
-/// The source that this log had before, or else its name, with a number if that is taken.
+/// Gives the source that this log had before, or else its name, with a number if that is taken.
 fn source_of(db: &Connection, name: &str, first_row: &str) -> Result<String> {
     let known = "SELECT source FROM gpus WHERE first_row = ?";
     if let Some(source) = db.query_row(known, [first_row], |r| r.get(0)).optional()? {
@@ -159,14 +160,15 @@ struct Merger<'a> {
     targets: Vec<Target>,
     interval_ms: Option<i64>,
     head: &'a [HeadSegment],
-    /// The last staged sample of each series.
+    /// The last staged sample of each series has this time.
     last_ms: HashMap<i64, i64>,
-    /// The last hour that gained samples.
+    /// This hour was the last to gain samples.
     grown_hour: Option<i64>,
 }
 
 impl Merger<'_> {
-    /// A GPU has one imported chunk an hour: a later import replaces it with the union.
+    /// Stages one hour. A GPU has one imported chunk an hour, so a later import replaces that chunk
+    /// with the union of both.
     fn stage(&mut self, staging: &mut Staging, hour: i64) -> Result<()> {
         let earlier: Option<(i64, Vec<u8>)> = self
             .db
@@ -182,13 +184,13 @@ impl Merger<'_> {
         let blocks = self
             .targets
             .iter()
-            .map(|(card, _)| staging.blocks(*card, hour));
+            .map(|(gpu, _)| staging.blocks(*gpu, hour));
         let blocks: Vec<Vec<Block>> = blocks.collect::<Result<_>>()?;
         let mut fresh: BTreeMap<i64, Vec<_>> = stored.keys().map(|&id| (id, vec![])).collect();
-        for ((card, ids), blocks) in self.targets.iter().zip(&blocks) {
+        for ((gpu, ids), blocks) in self.targets.iter().zip(&blocks) {
             for (place, pieces) in block::by_series(blocks.iter()) {
                 let of_series = fresh.entry(ids[place as usize]).or_default();
-                of_series.push((staging.cards[*card].log, pieces));
+                of_series.push((staging.gpus[*gpu].log, pieces));
             }
         }
         let follows_growth = self.grown_hour == Some(hour - 1);
@@ -231,8 +233,8 @@ impl Merger<'_> {
         Ok(())
     }
 
-    /// First and last times of what cannot be merged with, in this hour and the one before: what
-    /// the daemon recorded, and what has expired to a summary.
+    /// Gives the first and last times of what cannot be merged with, in this hour and the one
+    /// before. That is what the daemon recorded, and what has expired to a summary.
     fn other_spans(&self, series: i64, hour: i64, merged: Option<i64>) -> Result<Vec<(i64, i64)>> {
         let range = ((hour - 1) * HOUR_MS, (hour + 1) * HOUR_MS);
         let summaries = chunk::summaries(self.db, (series, false), range)?.into_iter();

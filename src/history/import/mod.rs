@@ -1,4 +1,4 @@
 //! Logged samples are staged in a temporary file, and then merged into the history.
 
-pub mod merge;
+mod merge;
 pub mod staging;

@@ -1,7 +1,7 @@
-//! The first half of an import: samples in any order are packed by card and hour into a temporary
-//! file. The history is not touched until every log has been read.
+//! Does the first half of an import, which packs samples in any order by GPU and hour into a
+//! temporary file. The history is not touched until every log has been read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::history::format::block::{Block, Column, Packer};
 use crate::history::format::codec::Effort;
 use crate::history::format::weights::median_interval;
-use crate::history::{Result, hour_of};
+use crate::history::{Error, Result, hour_of};
 use crate::model::{Metric, Sample, SharedLabels, Uuid};
 
 const BUFFERED_SAMPLES: usize = 1 << 17;
@@ -17,7 +17,7 @@ const BUFFERED_SAMPLES: usize = 1 << 17;
 pub struct Staging {
     pub dir: PathBuf,
     pub logs: Vec<Log>,
-    pub cards: Vec<StagedGpu>,
+    pub gpus: Vec<StagedGpu>,
     file: File,
     length: u64,
     buffered: usize,
@@ -29,19 +29,19 @@ pub struct Log {
     pub outcome: Imported,
 }
 
-/// What became of one log's samples.
+/// `Imported` says what became of one log's samples.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Imported {
-    /// The `source` labels of its series, if it has no UUIDs.
-    pub sources: std::collections::BTreeSet<String>,
+    /// A log without UUIDs gives its series these `source` labels.
+    pub sources: BTreeSet<String>,
     pub added: u64,
-    /// The history had them, or the daemon had recorded that time itself.
+    /// The history had these samples, or the daemon had recorded their time itself.
     pub already_stored: u64,
-    /// An earlier row of the log has the same GPU and time.
+    /// These samples have the same GPU and time as an earlier row of the log.
     pub repeated: u64,
 }
 
-/// One GPU of one log.
+/// A staged GPU is one GPU of one log.
 pub struct StagedGpu {
     pub log: usize,
     pub uuid: Option<Uuid>,
@@ -50,7 +50,7 @@ pub struct StagedGpu {
     pub interval_ms: Option<i64>,
     /// A block numbers its columns by their place in this list.
     pub columns: Vec<(&'static Metric, SharedLabels, Column)>,
-    /// Position and length in the file, by hour.
+    /// The blocks of each hour have these positions and lengths in the file.
     pub blocks: BTreeMap<i64, Vec<(u64, usize)>>,
 }
 
@@ -58,16 +58,16 @@ impl Staging {
     pub fn new(dir: &Path) -> Result<Self> {
         let file = fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir));
         Ok(Self {
-            file: file.map_err(|error| crate::history::Error::from(error).at(dir))?,
+            file: file.map_err(|error| Error::from(error).at(dir))?,
             dir: dir.into(),
             logs: Vec::new(),
-            cards: Vec::new(),
+            gpus: Vec::new(),
             length: 0,
             buffered: 0,
         })
     }
 
-    /// Begins a log. Its cards without a UUID or a source get `name`, made unique, as their source.
+    /// Begins a log. Its GPUs without a UUID or a source get `name`, made unique, as their source.
     pub fn add_log(&mut self, name: &str) -> usize {
         self.logs.push(Log {
             name: name.into(),
@@ -84,7 +84,7 @@ impl Staging {
         source: Option<String>,
         index: u32,
     ) -> usize {
-        self.cards.push(StagedGpu {
+        self.gpus.push(StagedGpu {
             log,
             uuid,
             source,
@@ -93,12 +93,12 @@ impl Staging {
             columns: Vec::new(),
             blocks: BTreeMap::new(),
         });
-        self.cards.len() - 1
+        self.gpus.len() - 1
     }
 
     /// Adds finite values of gauges.
-    pub fn add(&mut self, card: usize, time_ms: i64, samples: &[Sample]) -> Result<()> {
-        let StagedGpu { log, columns, .. } = &mut self.cards[card];
+    pub fn add(&mut self, gpu: usize, time_ms: i64, samples: &[Sample]) -> Result<()> {
+        let StagedGpu { log, columns, .. } = &mut self.gpus[gpu];
         let first_row = &mut self.logs[*log].first_row;
         if first_row.is_empty() {
             let mut values: Vec<String> = samples.iter().map(|s| s.value.to_string()).collect();
@@ -126,12 +126,12 @@ impl Staging {
     }
 
     pub fn spill(&mut self) -> Result<()> {
-        for card in &mut self.cards {
+        for gpu in &mut self.gpus {
             let mut packers: BTreeMap<i64, Packer> = BTreeMap::new();
-            for (place, (_, _, column)) in card.columns.iter_mut().enumerate() {
+            for (place, (_, _, column)) in gpu.columns.iter_mut().enumerate() {
                 let mut column = std::mem::take(column);
-                self.logs[card.log].outcome.repeated += put_in_order(&mut column);
-                card.interval_ms = card.interval_ms.or_else(|| median_interval(&column.times));
+                self.logs[gpu.log].outcome.repeated += put_in_order(&mut column);
+                gpu.interval_ms = gpu.interval_ms.or_else(|| median_interval(&column.times));
                 let (mut times, mut values) = (&column.times[..], &column.values[..]);
                 while let Some(hour) = times.first().map(|&time| hour_of(time)) {
                     let count = times.partition_point(|&time| hour_of(time) == hour);
@@ -143,7 +143,7 @@ impl Staging {
             for (hour, packer) in packers {
                 let block = packer.finish();
                 self.file.write_all_at(&block, self.length)?;
-                let places = card.blocks.entry(hour).or_default();
+                let places = gpu.blocks.entry(hour).or_default();
                 places.push((self.length, block.len()));
                 self.length += block.len() as u64;
             }
@@ -152,8 +152,8 @@ impl Staging {
         Ok(())
     }
 
-    pub fn blocks(&self, card: usize, hour: i64) -> Result<Vec<Block>> {
-        let places = self.cards[card].blocks.get(&hour).into_iter().flatten();
+    pub fn blocks(&self, gpu: usize, hour: i64) -> Result<Vec<Block>> {
+        let places = self.gpus[gpu].blocks.get(&hour).into_iter().flatten();
         let read = |&(position, length): &(u64, usize)| {
             let mut bytes = vec![0; length];
             self.file.read_exact_at(&mut bytes, position)?;
@@ -163,7 +163,7 @@ impl Staging {
     }
 }
 
-/// Makes the times rise. Of several samples at one time the first stays; the others are counted.
+/// Makes the times rise. Of several samples at one time it keeps the first, and counts the others.
 pub fn put_in_order(column: &mut Column) -> u64 {
     if column.times.is_sorted_by(|earlier, later| earlier < later) {
         return 0;

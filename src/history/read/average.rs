@@ -1,5 +1,5 @@
-//! Averages over windows. The sums of hours or minutes answer where they can, and samples are read
-//! where a window's edge cuts a minute.
+//! Averages series over windows. The sums of hours or minutes answer where they can, and samples
+//! are read where a window's edge cuts a minute.
 
 use std::collections::BTreeMap;
 use std::iter::successors;
@@ -16,16 +16,16 @@ use crate::history::series::StoredSeries;
 use crate::history::{Error, Query, Reader, Result};
 use crate::model::Storage;
 
-/// The most windows in one answer, over all its series.
+/// One answer has at most this many windows, over all its series.
 const WINDOW_LIMIT: usize = 200_000;
 /// Utilization and power describe the second before they were read.
-const BENCHMARK_ECHO_MS: i64 = 1000;
+const UTILIZATION_LAG_MS: i64 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Average {
     pub metric: String,
     pub series: Vec<SeriesAverage>,
-    /// Says so if the windows cut through hours of which only the summary is left.
+    /// There is a warning if the windows cut through hours of which only the summary is left.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }
@@ -36,8 +36,9 @@ pub struct SeriesAverage {
     pub windows: Vec<Window>,
 }
 
-/// The samples in `(start, end]`, in Unix seconds. A gauge has the mean, the least and the
-/// greatest; a counter has the increase, and the rate unless its first sample is all there is.
+/// A window sums up the samples in `(start, end]`, in Unix seconds. A gauge has the mean, the least
+/// and the greatest. A counter has the increase, and the rate unless its first sample is all there
+/// is.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     #[serde(serialize_with = "seconds")]
@@ -86,7 +87,7 @@ impl Window {
     }
 }
 
-/// Windows of `step` from `start`; the last one stops at `end`.
+/// A grid has windows of length `step` from `start` on. The last one stops at `end`.
 #[derive(Clone, Copy)]
 struct Grid {
     start: i64,
@@ -95,7 +96,8 @@ struct Grid {
 }
 
 impl Grid {
-    /// What the query leaves open is taken from the data, and rounded outward to the step.
+    /// Makes a grid. What the query leaves open is taken from the data, and rounded outward to the
+    /// step.
     fn new(
         (start, end): (Option<i64>, Option<i64>),
         step: Option<i64>,
@@ -189,14 +191,15 @@ impl Reader {
     }
 }
 
-/// When benchmarks ran on the series' GPU, as spans `(start, end]` in order and apart.
+/// Tells when benchmarks ran on the series' GPU. The spans `(start, end]` are in order, and do not
+/// overlap.
 fn benchmark_times(db: &Connection, series: &StoredSeries, grid: Grid) -> Result<Vec<(i64, i64)>> {
     let mut select = db.prepare_cached(
         "SELECT started_ms, finished_ms + ?1 FROM benchmark_log
          WHERE uuid = ?2 AND finished_ms > ?3 - ?1 AND started_ms < ?4 ORDER BY started_ms",
     )?;
     let mut spans: Vec<(i64, i64)> = Vec::new();
-    let parameters = (BENCHMARK_ECHO_MS, &series.uuid, grid.start, grid.end);
+    let parameters = (UTILIZATION_LAG_MS, &series.uuid, grid.start, grid.end);
     for span in select.query_map(parameters, |row| row.try_into())? {
         let (start, end): (i64, i64) = span?;
         match spans.last_mut() {
@@ -208,16 +211,17 @@ fn benchmark_times(db: &Connection, series: &StoredSeries, grid: Grid) -> Result
     Ok(spans)
 }
 
-/// The windows of one series, as they fill.
+/// A tally collects the windows of one series.
 struct Tally {
     grid: Grid,
     excluded: Vec<(i64, i64)>,
-    /// In order of time.
+    /// The windows are in order of time.
     windows: Vec<((i64, i64), Sums)>,
 }
 
 impl Tally {
-    /// The window of a sample at `time`, if it counts, and until when later samples share that.
+    /// Gives the window of a sample at `time`, or `None` if the sample is left out. It also gives
+    /// the time until which later samples have the same answer.
     fn place(&self, time: i64) -> (Option<(i64, i64)>, i64) {
         if time <= self.grid.start {
             return (None, self.grid.start);
@@ -256,7 +260,7 @@ impl Tally {
         inner.all(|edge| edge % MINUTE_MS == 0)
     }
 
-    /// `None` if the part's samples were needed and have expired.
+    /// Counts a part. It gives `None` if the part's samples were needed and have expired.
     fn add(
         &mut self,
         part: &Part,

@@ -1,9 +1,9 @@
-//! The ways out of the history: averages, raw samples and SQL.
+//! Reads the history as averages, as raw samples or through SQL.
 
 pub mod average;
 pub mod query;
 pub mod query_text;
 pub mod reader;
-pub mod samples_table;
-pub mod scan;
+mod samples_table;
+mod scan;
 pub mod sql;

@@ -1,6 +1,8 @@
-//! A question to the history.
+//! Defines a question to the history.
 
 use std::time::Duration;
+
+use rusqlite::Connection;
 
 use crate::history::series::{self, StoredSeries};
 use crate::history::{Error, Result};
@@ -18,7 +20,7 @@ pub struct Query {
     pub end: Option<Timestamp>,
     /// An average has windows of this length, in whole milliseconds, or else a single window.
     pub step: Option<Duration>,
-    /// This leaves out the samples that were taken while a benchmark of ours ran.
+    /// If this is set, samples that were taken while a benchmark of ours ran are left out.
     pub exclude_benchmarks: bool,
 }
 
@@ -29,7 +31,7 @@ impl Query {
     }
 
     /// Finds the series of the chosen GPUs and metric.
-    pub(crate) fn series(&self, db: &rusqlite::Connection) -> Result<Vec<StoredSeries>> {
+    pub(crate) fn series(&self, db: &Connection) -> Result<Vec<StoredSeries>> {
         let (metric, selection) = (self.metric, &self.gpus);
         let mut all = series::list(db, metric.map(|metric| metric.name))?;
         if selection.is_all() {

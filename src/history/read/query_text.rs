@@ -1,4 +1,4 @@
-//! A question to the history as users write it, on the command line or in a URL.
+//! Parses a question to the history as users write it, on the command line or in a URL.
 
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ pub struct QueryText {
     pub gpu: Option<String>,
     pub start: Option<String>,
     pub end: Option<String>,
-    /// A duration that ends at `end`, or now.
+    /// The range is this long, and ends at `end` or else now.
     pub last: Option<String>,
     pub step: Option<String>,
-    /// Leave out the samples that were taken while a benchmark of ours ran.
+    /// If this is set, samples that were taken while a benchmark of ours ran are left out.
     pub exclude_benchmarks: bool,
 }
 
@@ -50,7 +50,8 @@ impl QueryText {
         })
     }
 
-    /// For `/api/v1/average`. Local times are resolved here, as the daemon may be in another zone.
+    /// Gives the parameters for `/api/v1/average`. Local times are resolved here, as the daemon may
+    /// be in another zone.
     pub fn url_parameters(&self) -> Result<Vec<(&'static str, String)>> {
         let seconds = |name, field| {
             Ok::<_, Error>(time(name, field)?.map(|ms| (ms as f64 / 1e3).to_string()))
@@ -93,7 +94,7 @@ impl QueryText {
         selection.map_err(|error| Error::Query(error.to_string()))
     }
 
-    /// Start and end in milliseconds, where the query limits them.
+    /// Gives the start and the end in milliseconds, where the query limits them.
     fn range(&self) -> Result<(Option<i64>, Option<i64>)> {
         match (time("start", &self.start)?, time("end", &self.end)?) {
             (Some(_), _) if given(&self.last).is_some() => Err(Error::Query(
@@ -145,7 +146,7 @@ fn closest_metric(name: &str) -> Option<&'static str> {
     (score > 0.45).then_some(best)
 }
 
-/// Unix seconds, RFC 3339, a local date with or without a time, or a local time of today.
+/// Parses Unix seconds, RFC 3339, a local date with or without a time, or a local time of today.
 fn parse_time(
     text: &str,
     now: jiff::Timestamp,

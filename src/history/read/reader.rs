@@ -13,7 +13,7 @@ use crate::history::series::StoredSeries;
 use crate::history::{Result, database, hour_of};
 use crate::model::{Storage, catalogue};
 
-/// A read-only view of the history, which works with or without a daemon.
+/// A reader has a read-only view of the history, and works with or without a daemon.
 pub struct Reader {
     pub db: Connection,
 }
@@ -25,7 +25,7 @@ impl Reader {
     }
 }
 
-/// Samples of one series whose times rise, within one hour.
+/// A part has samples of one series whose times rise, within one hour.
 pub struct Part {
     pub summary: Summary,
     pub samples: Samples,
@@ -44,8 +44,8 @@ impl Part {
         }
     }
 
-    /// Appends the samples, with their values times a power of ten, which it gives. `None` if they
-    /// have expired.
+    /// Appends the samples with their values multiplied by a power of ten, and gives that power. It
+    /// gives `None` if they have expired.
     pub fn read(&self, chunks: &mut ChunkReader, out: &mut Column) -> Result<Option<f64>> {
         match &self.samples {
             Samples::Sealed(sealed) => chunks.column(sealed, out),
@@ -70,7 +70,7 @@ struct Unsealed {
 }
 
 impl Finder {
-    /// The parts with samples in `(start, end]`, by hour.
+    /// Gives the parts that have samples in `(start, end]`, in order of hour.
     pub fn parts(
         &self,
         db: &Connection,
@@ -101,7 +101,7 @@ impl Finder {
         }
     }
 
-    /// Weighs the head as sealing will.
+    /// Adds the parts that are still in the head, with the weights that sealing will give them.
     fn add_unsealed(
         &self,
         db: &Connection,
@@ -138,7 +138,7 @@ impl Finder {
     }
 }
 
-/// Each result is a part of its own, so that all weigh the same.
+/// Reads benchmark results. Each is a part of its own, so that all weigh the same.
 fn results(db: &Connection, series: &StoredSeries, (start, end): (i64, i64)) -> Result<Vec<Part>> {
     let mut select = db.prepare_cached(
         "SELECT finished_ms, value FROM benchmark_log

@@ -1,4 +1,8 @@
-//! The table `samples`, which unpacks only the series and hours that a query's filters allow.
+//! Provides the virtual table `samples`, which unpacks only the series and hours that a query's
+//! filters allow.
+//!
+//! SQLite calls it only on the thread that runs the query. The mutex lets the table and its cursors
+//! share one reader, and is never held from one call to the next.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_int};
@@ -13,14 +17,14 @@ use rusqlite::{Connection, Error, Result};
 
 use super::reader::Finder;
 use super::scan::Scan;
-use crate::history::{Reader, hour_of, series};
+use crate::history::{self, Reader, hour_of, series};
 
 const SCHEMA: &CStr =
     c"CREATE TABLE x(metric TEXT, gpu INTEGER, uuid TEXT, labels TEXT, time REAL, value REAL)";
-/// So many of the columns are the same throughout a series.
+/// The first columns, this many of them, are the same throughout a series.
 const SERIES_COLUMNS: u32 = 4;
 
-/// A connection of its own, held in one transaction.
+/// The table reads through a connection of its own, which stays in one transaction.
 type Source = Arc<Mutex<(Reader, Finder)>>;
 
 pub fn register(db: &Connection, reader: Reader) -> Result<()> {
@@ -66,8 +70,9 @@ unsafe impl VTab<'_> for Table {
         Ok((SCHEMA.into(), table))
     }
 
-    /// The plan is a letter for each filter. SQLite checks them all again, so they may be loose.
-    /// Digits after them are the columns to order the series by, which spares a GROUP BY its sort.
+    /// Writes a plan with a letter for each filter. SQLite checks them all again, so they may be
+    /// loose. Digits after them are the columns to order the series by, which spares a GROUP BY its
+    /// sort.
     fn best_index(&self, info: &mut IndexInfo) -> Result<bool> {
         use IndexConstraintOp::*;
         let mut usable = Vec::new();
@@ -117,7 +122,7 @@ unsafe impl VTab<'_> for Table {
     }
 }
 
-fn failed(error: crate::history::Error) -> Error {
+fn failed(error: history::Error) -> Error {
     Error::ModuleError(error.to_string())
 }
 
@@ -200,7 +205,7 @@ unsafe impl VTabCursor for Cursor {
         }
     }
 
-    /// The same under any filter, as SQLite merges the branches of an OR by it.
+    /// Gives an id that is the same under any filter, as SQLite merges the branches of an OR by it.
     fn rowid(&self) -> Result<i64> {
         let series = self.scan.series.as_ref().ok_or(Error::InvalidQuery)?;
         let hour = hour_of(self.scan.column.times[self.row]) & 0xf_ffff;

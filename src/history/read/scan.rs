@@ -1,4 +1,4 @@
-//! Raw samples in order of series and time, an hour at a time.
+//! Reads raw samples in order of series and time, an hour at a time.
 
 use std::collections::VecDeque;
 
@@ -17,14 +17,14 @@ pub struct Scan {
     parts: VecDeque<Part>,
     range: (i64, i64),
     pub series: Option<StoredSeries>,
-    /// The current hour's samples within the range.
+    /// The column has those samples of the current hour that lie within the range.
     pub column: Column,
-    /// How many of that hour's samples lie before the range.
+    /// This many samples of the current hour lie before the range.
     pub skipped: usize,
 }
 
 impl Scan {
-    /// Of the samples in `(start, end]`.
+    /// Starts a scan of the samples in `(start, end]`.
     pub fn new(series: Vec<StoredSeries>, range: (i64, i64)) -> Self {
         Self {
             waiting: series.into(),
@@ -33,7 +33,7 @@ impl Scan {
         }
     }
 
-    /// Moves to the next hour that has samples. False at the end.
+    /// Moves to the next hour that has samples, and gives false at the end.
     pub fn advance(&mut self, db: &Connection, finder: &Finder) -> Result<bool> {
         let (start, end) = self.range;
         let mut chunks = ChunkReader::new(db);

@@ -1,4 +1,4 @@
-//! Users' own SQL, which can read the history and nothing else.
+//! Runs users' own SQL, which can read the history and nothing else.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -51,7 +51,8 @@ impl<'a> Sql<'a> {
     }
 }
 
-/// A read-only connection alone would still let ATTACH and VACUUM INTO reach other files.
+/// Allows only reading. A read-only connection alone would still let ATTACH and VACUUM INTO reach
+/// other files.
 fn authorize(context: AuthContext) -> Authorization {
     match context.action {
         AuthAction::Select

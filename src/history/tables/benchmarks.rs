@@ -1,15 +1,15 @@
-//! The table of benchmark results.
+//! Writes and reads the table of benchmark results.
 
 use std::path::Path;
 
 use rusqlite::{Connection, Row, params};
 
-use super::as_guest;
+use super::write_directly;
 use crate::history::{Error, Reader, Result, series};
 use crate::model::{BenchResult, Gpu, Timestamp, Verdict, catalogue};
 
-/// The ids above `?1` of the results that verdicts rest on: of each kind, the first ten healthy
-/// ones and the newest ten.
+/// This query selects the ids above `?1` of the results that verdicts rest on. Among results
+/// measured under like conditions, those are the first ten healthy ones and the newest ten.
 pub const BASELINE_AND_RECENT: &str = "SELECT id FROM (
       SELECT id, verdict,
         sum(verdict = 'healthy') OVER (alike ORDER BY id) AS healthy_so_far,
@@ -20,7 +20,7 @@ pub const BASELINE_AND_RECENT: &str = "SELECT id FROM (
     WHERE age <= 10 OR (verdict = 'healthy' AND healthy_so_far <= 10)";
 
 pub fn add_benchmark_results(dir: &Path, gpus: &[Gpu], results: &[BenchResult]) -> Result<()> {
-    as_guest(dir, |db| {
+    write_directly(dir, |db| {
         for gpu in gpus {
             series::store_gpu(db, gpu)?;
         }
@@ -57,9 +57,9 @@ pub fn add_result(db: &Connection, result: &BenchResult) -> Result<()> {
 
 #[doc(hidden)]
 impl Reader {
-    /// The results stored since the call that returned `after`, oldest first, and the `after` for
-    /// the next call. Start from 0. Of results measured under like conditions, only those that
-    /// verdicts need are given: the first 10 healthy ones and the newest 10.
+    /// Gives the results stored since the call that returned `after`, oldest first, and the `after`
+    /// for the next call. The first call passes 0. Of results measured under like conditions, it
+    /// gives only those that verdicts need: the first ten healthy ones and the newest ten.
     pub fn benchmark_results(&self, after: i64) -> Result<(Vec<BenchResult>, i64)> {
         // The daemon keeps asking, and the windows below take time to set up even for no rows.
         let any = "SELECT 1 FROM benchmark_log WHERE id > ?";
@@ -79,7 +79,7 @@ impl Reader {
     }
 }
 
-/// `None` for a result of a benchmark that only another release knows.
+/// Reads a result, or gives `None` if only another release knows its metric or its verdict.
 fn read_result(row: &Row) -> Result<Option<BenchResult>> {
     let text = |column: &str| row.get::<_, String>(column);
     let verdict = text("verdict")?;

@@ -1,4 +1,4 @@
-//! The table of events, such as XIDs.
+//! Writes and reads the table of events, such as XIDs.
 
 use rusqlite::Connection;
 
@@ -14,7 +14,7 @@ pub fn add_event(db: &Connection, event: &Event) -> Result<()> {
 
 #[doc(hidden)]
 impl Reader {
-    /// The latest XIDs of one GPU or of all, newest first.
+    /// Gives the latest XIDs of one GPU or of all, newest first.
     pub fn recent_xids(&self, gpu: Option<&Uuid>, limit: u32) -> Result<Vec<Event>> {
         let mut select = self.db.prepare_cached(
             "SELECT time_ms, uuid, kind, code, message FROM event_log

@@ -1,9 +1,10 @@
-//! The plain tables: events, benchmark results, applications' runs and workloads.
+//! Writes and reads the plain tables: events, benchmark results, applications' runs and workloads.
 
 mod benchmarks;
 mod events;
 mod runs;
 pub mod workloads;
+
 use std::path::Path;
 
 pub use benchmarks::{BASELINE_AND_RECENT, add_benchmark_results, add_result};
@@ -14,7 +15,7 @@ use rusqlite::Connection;
 use super::{Result, database};
 
 /// Writes in one transaction, beside a daemon or without one.
-fn as_guest(dir: &Path, write: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {
+fn write_directly(dir: &Path, write: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {
     let add = || {
         let db = database::open_to_write(dir)?;
         let transaction = db.unchecked_transaction()?;

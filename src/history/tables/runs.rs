@@ -1,16 +1,16 @@
-//! The table of applications' runs, with a row for each rank.
+//! Writes and reads the table of applications' runs, which has a row for each rank.
 
 use std::path::Path;
 
 use rusqlite::{Connection, OptionalExtension, Row};
 
-use super::as_guest;
+use super::write_directly;
 use crate::history::{Error, Period, Reader, Result};
 use crate::model::{AppRun, Timestamp};
 
-/// A rank that is stored already is replaced.
+/// Stores ranks of runs, and replaces any that are stored already.
 pub fn add_runs(dir: &Path, runs: &[AppRun]) -> Result<()> {
-    as_guest(dir, |db| runs.iter().try_for_each(|run| store_run(db, run)))
+    write_directly(dir, |db| runs.iter().try_for_each(|run| store_run(db, run)))
 }
 
 pub fn store_run(db: &Connection, run: &AppRun) -> Result<()> {
@@ -35,7 +35,7 @@ pub fn store_run(db: &Connection, run: &AppRun) -> Result<()> {
 
 #[doc(hidden)]
 impl Reader {
-    /// The ranks of runs that were last seen at or after `since`, oldest first.
+    /// Gives the ranks of runs that were last seen at or after `since`, oldest first.
     pub fn runs(&self, since: Timestamp) -> Result<Vec<AppRun>> {
         let mut select = self.db.prepare_cached(
             "SELECT * FROM run_log WHERE last_seen_ms >= ? ORDER BY last_seen_ms",

@@ -1,29 +1,29 @@
-//! What workloads took of each GPU, in a row for every five minutes.
+//! Stores what workloads took of each GPU, in a row for every five minutes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Row, Statement, params};
 
-use crate::history::{Query, Reader, Result};
+use crate::history::{Query, Reader, Result, series};
 use crate::model::{Amounts, Timestamp, Usage, Uuid, Workload, WorkloadKind};
 
 const SLOT_MS: i64 = 300_000;
 /// An XID that ends a workload comes after the last tick that saw it.
 const XID_GRACE_MS: i64 = 2000;
 
-/// Like a window, a slot includes its end and not its start.
+/// Gives the slot that holds a time. Like a window, a slot includes its end and not its start.
 fn slot_of(time_ms: i64) -> i64 {
     time_ms.saturating_sub(1).div_euclid(SLOT_MS)
 }
 
-/// What the next commit adds to the rows.
-/// Each slot and GPU has its own in the order of the workloads.
+/// Pending usage is what the next commit adds to the rows. Each slot and GPU has a list of its own,
+/// sorted by workload.
 #[derive(Default)]
 pub struct Pending(BTreeMap<(i64, Uuid), Vec<Usage>>);
 
 impl Pending {
-    /// Returns how many rows are new.
+    /// Adds the usages, and gives the number of rows that are new.
     pub fn add(&mut self, usages: &[Usage]) -> usize {
         let mut new = 0;
         for tick in usages.chunk_by(|a, b| (a.end, &a.gpu) == (b.end, &b.gpu)) {
@@ -103,24 +103,24 @@ fn placement(db: &Connection, find: &mut Statement, usage: &Usage) -> rusqlite::
     }
 }
 
-/// What one workload took of one GPU in a period.
+/// A `GpuUsage` says what one workload took of one GPU in a period.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GpuUsage {
     pub usage: Usage,
-    /// The index that the GPU last had.
+    /// The index is the last one that the GPU had.
     pub index: Option<u32>,
-    /// The code of each XID of the GPU while the workload was on it, by the event's id.
+    /// The GPU had these XIDs while the workload was on it. Each event's id maps to its code.
     pub xids: BTreeMap<i64, i64>,
 }
 
-/// The stored usage, for any number of periods.
+/// The usage log answers for any number of periods from the stored usage.
 pub struct UsageLog<'a> {
     db: &'a Connection,
-    /// The time, id and code of each XID, in order.
+    /// Each GPU's XIDs are listed in order of time, with their time, id and code.
     xids: HashMap<String, Vec<(i64, i64, i64)>>,
 }
 
-/// The span `(start, end]`, and the GPUs unless all are meant.
+/// A period is the span `(start, end]` on some GPUs, or on all of them if `gpus` is `None`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Period {
     pub start: Timestamp,
@@ -136,7 +136,7 @@ impl Period {
 
 #[doc(hidden)]
 impl Reader {
-    /// The query's range and GPUs.
+    /// Gives the query's range and GPUs as a period.
     pub fn period(&self, query: &Query) -> Result<Period> {
         let (start, end) = query.range();
         let selection = &query.gpus;
@@ -146,7 +146,7 @@ impl Reader {
             Ok(uuid.as_str().into())
         };
         let uuids = || -> Result<Vec<Uuid>> {
-            let ids = crate::history::series::select_gpus(&self.db, selection)?;
+            let ids = series::select_gpus(&self.db, selection)?;
             ids.into_iter().map(uuid).collect()
         };
         Ok(Period {
@@ -171,7 +171,8 @@ impl Reader {
 }
 
 impl UsageLog<'_> {
-    /// By workload, and then by GPU. A row that the period cuts counts in proportion.
+    /// Gives the usage in a period, sorted by workload and then by GPU. A row that the period cuts
+    /// counts in proportion.
     pub fn within(&self, period: &Period) -> Result<Vec<GpuUsage>> {
         // Most runs name no GPU, and a report asks for each of them.
         if period.gpus.as_ref().is_some_and(Vec::is_empty) {
@@ -238,7 +239,8 @@ fn read_workload(row: &Row) -> rusqlite::Result<Arc<Workload>> {
     }))
 }
 
-/// From the columns of `placements`, unless an `earlier` row had them, and those of `workload_log`.
+/// Reads a usage from the columns of `placements` and of `workload_log`. The GPU and the workload
+/// are taken from an `earlier` row if there is one.
 fn read(row: &Row, earlier: Option<&Usage>) -> rusqlite::Result<Usage> {
     let (gpu, workload) = match earlier {
         Some(usage) => (usage.gpu.clone(), usage.workload.clone()),

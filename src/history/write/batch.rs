@@ -1,4 +1,4 @@
-//! Records that wait in memory for the next commit.
+//! Holds records in memory until the next commit.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -15,23 +15,24 @@ use crate::model::{
     Uuid,
 };
 
-/// About what a batch may take while the disk refuses it: half an hour of 500 series at 1 Hz. Frames
-/// and the rarer records each have that much, so that an XID is kept when samples no longer are.
+/// A batch may grow to about this size while the disk refuses it, which is half an hour of 500
+/// series at 1 Hz. Frames and the rarer records each have that much, so that an XID is kept when
+/// samples no longer are.
 const LIMIT_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 160;
 
 type SeriesKey = (&'static Metric, SharedLabels);
 
-/// The series of the last row of each GPU and source, and their ids. The next row mostly has the
-/// same ones, in the same order.
+/// This cache has the series of the last row of each GPU and source, and their ids. The next row
+/// mostly has the same ones, in the same order.
 pub type SeriesIds = HashMap<(i64, Source), (Vec<SeriesKey>, Vec<i64>)>;
 
-/// Frames of one GPU and source that make one row of the head.
+/// A row collects the frames of one GPU and source that will make one row of the head.
 struct Row {
     gpu: Option<Uuid>,
     source: Source,
     series: Vec<SeriesKey>,
-    /// Each time, with a value for each of the series known by then, or NaN.
+    /// A tick has a time, and a value or NaN for each of the series that were known by then.
     ticks: Vec<(i64, Vec<f64>)>,
 }
 
@@ -49,7 +50,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// False if the record had to be dropped.
+    /// Adds a record, and gives false if it had to be dropped.
     pub fn add(&mut self, record: &Record) -> bool {
         match record {
             Record::Frame(frame) => return self.add_frame(frame),
@@ -107,7 +108,7 @@ impl Batch {
         true
     }
 
-    /// Whether it should be written now, so that a burst of records is not dropped.
+    /// Tells whether the batch should be written now, so that a burst of records is not dropped.
     pub fn is_large(&self) -> bool {
         self.frame_bytes.max(self.other_bytes) > LIMIT_BYTES / 2
     }
@@ -150,7 +151,7 @@ impl Row {
         self.ticks[0].0..=self.ticks[self.ticks.len() - 1].0
     }
 
-    /// Gives about the bytes that the frame takes.
+    /// Adds a frame, and gives about the number of bytes that it takes.
     fn add(&mut self, frame: &Frame) -> usize {
         let (time, known) = (frame.at.wall.0, self.series.len());
         // Within one millisecond the later frame replaces the earlier.

@@ -1,5 +1,5 @@
-//! The daemon's way into the history, and the retention that keeps its size.
+//! Writes the daemon's records to the history, and keeps the history within its limits.
 
-pub mod batch;
+mod batch;
 pub mod retention;
 pub mod writer;

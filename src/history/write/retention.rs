@@ -1,4 +1,5 @@
-//! Keeps the history within its limits. Raw chunks go first; what is plain outlives them.
+//! Keeps the history within its limits. Chunks of raw samples go first, and the rows of the plain
+//! tables outlive them.
 
 use std::fs::File;
 use std::path::Path;
@@ -15,9 +16,9 @@ const TURN: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
-    /// For the file and its log together.
+    /// The size limits the file and its write-ahead log together.
     pub size_bytes: u64,
-    /// For raw samples.
+    /// The time limits the age of raw samples only.
     pub time: Option<Duration>,
 }
 
@@ -33,17 +34,18 @@ impl Default for Retention {
 impl Retention {
     pub const LEAST_BYTES: u64 = 256 << 10;
 
-    /// The write-ahead log's share of the size.
+    /// Gives the write-ahead log's share of the size.
     pub fn log_bytes(&self) -> u64 {
         (self.size_bytes / 4).min(4 << 20)
     }
 
-    /// The head is sealed early at this size, which also bounds the memory of sealing and queries.
+    /// Gives the size at which the head is sealed early. That also bounds the memory of sealing and
+    /// of queries.
     pub fn head_bytes(&self) -> u64 {
         (self.size_bytes / 8).min(6 << 20)
     }
 
-    /// Deletes what is over the limits, for one turn. True if there may be more to do.
+    /// Deletes what is over the limits for one turn, and tells whether there may be more to do.
     pub fn enforce(
         &self,
         db: &Connection,
@@ -74,7 +76,8 @@ impl Retention {
         Ok(false)
     }
 
-    /// False if the history is within its limits, or nothing more can go.
+    /// Deletes a little. It gives false if the history is within its limits, or nothing more can
+    /// go.
     fn delete_some(&self, db: &Connection, now: Timestamp, uptime_ms: i64) -> Result<bool> {
         if delete_chunks(db, "uptime_ms IS NULL", 64)? {
             return Ok(true);
@@ -116,8 +119,9 @@ fn delete_chunks(db: &Connection, condition: &str, limit: u64) -> Result<bool> {
         && db.execute(&format!("DELETE FROM chunks WHERE id IN ({chosen})"), [])? > 0)
 }
 
-/// The last resort: the oldest twentieth of the summaries, events, runs, workloads or benchmark
-/// results, whichever take most room, so that a flood of one kind costs the others nothing.
+/// As a last resort, deletes the oldest twentieth of the summaries, events, runs, workloads or
+/// benchmark results. It picks whichever take most room, so that a flood of one kind costs the
+/// others nothing.
 fn delete_oldest_plain_rows(db: &Connection) -> Result<bool> {
     let tables = [
         ("summaries", "hour"),

@@ -1,5 +1,13 @@
-//! The daemon's side of the history: a thread that commits, seals and enforces retention, so that
-//! no source ever waits for the disk.
+//! Writes the daemon's records on a thread of its own, so that no source ever waits for the disk.
+//! That thread, named `history`, owns the connection. It commits, seals and enforces retention.
+//!
+//! Any thread may call a [`Writer`]. `record` and `commit_soon` only change the inbox in memory.
+//! `flush`, `close` and the drop wait for the thread, for at most `TIMEOUT`. `open` uses the disk
+//! on its caller's thread.
+//!
+//! The inbox has the only mutex here. It is never held while the disk is used, nor while the thread
+//! calls the `status` sink, so that sink may take locks of its own. `history::database` describes
+//! the locks between processes.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -16,11 +24,11 @@ use crate::history::{Error, Result, Retention, database, hour_of};
 use crate::model::catalogue::history as metrics;
 use crate::model::{Clock, Frame, Moment, Record, Sample, Sink, Source};
 
-/// Leaves half a second for the commit itself, of the five that a crash may lose.
+/// A crash may lose five seconds, and this period leaves half a second of them for the commit.
 const COMMIT_EVERY: Duration = Duration::from_millis(4500);
-/// The least time between commits that nobody waits for.
+/// Commits that nobody waits for are at least this far apart.
 const COMMIT_PAUSE: Duration = Duration::from_millis(200);
-/// How long `flush` and `close` wait for a disk that hangs.
+/// `flush` and `close` wait this long for a disk that hangs.
 const TIMEOUT: Duration = Duration::from_secs(25);
 /// An hour is sealed this long after its end, when slow GPUs have reported too.
 const GRACE_MS: i64 = 10_000;
@@ -49,8 +57,9 @@ impl Shared {
 }
 
 impl Writer {
-    /// Refuses a directory that has a daemon, is not writable, or holds a damaged or newer file.
-    /// A full disk is no reason to refuse: `status` is told, and writing starts when it can.
+    /// Opens the history and starts its thread. It refuses a directory that has a daemon, is not
+    /// writable, or holds a damaged or newer file. A full disk is no reason to refuse: `status` is
+    /// told, and writing starts when it can.
     pub fn open(
         dir: &Path,
         retention: Retention,
@@ -93,7 +102,7 @@ impl Writer {
         start().map_err(|error| error.at(dir))
     }
 
-    /// Keeps the record for the next commit. Never waits for the disk.
+    /// Keeps the record for the next commit. It never waits for the disk.
     pub fn record(&self, record: &Record) {
         let mut inbox = self.0.inbox();
         if !inbox.batch.add(record) {
@@ -144,20 +153,21 @@ impl Drop for Writer {
     }
 }
 
-/// The open file, and what is remembered about it.
+/// A store is the open file, with what the thread remembers about it.
 struct Store {
     db: Connection,
     ids: SeriesIds,
     earlier_uptime_ms: i64,
     head_bytes: u64,
-    /// The hour in which the head was last sealed; `None` while it holds an earlier daemon's rows.
+    /// The head was last sealed in this hour. It is `None` while the head may hold an earlier
+    /// daemon's rows.
     sealed_in: Option<i64>,
 }
 
 impl Store {
     fn open(dir: &Path, retention: Retention) -> Result<Self> {
         let db = database::open_to_write(dir)?;
-        // It only appends, and the kernel has the pages too.
+        // The writer only appends, and the kernel has the pages too, so a small cache will do.
         db.pragma_update(None, "cache_size", -128)?;
         let log_bytes = retention.log_bytes() as i64;
         db.pragma_update(None, "journal_size_limit", log_bytes)?;
@@ -172,7 +182,7 @@ impl Store {
         })
     }
 
-    /// Empties the batch if it was written.
+    /// Writes the batch, and empties it if that succeeded.
     fn commit(&mut self, batch: &mut Batch) -> Result<()> {
         let written = batch.write(&self.db, &mut self.ids);
         self.head_bytes += written.inspect_err(|_| self.ids.clear())?;
@@ -199,7 +209,7 @@ struct Worker {
     status: Sink,
     started: Moment,
     store: Option<Store>,
-    /// A batch that the disk refused, to be written before the next.
+    /// The disk refused this batch, so it is written before the next one.
     unwritten: Batch,
     problem: Option<Error>,
     failures: u64,
@@ -245,7 +255,7 @@ impl Worker {
         }
     }
 
-    /// One round of work. True if retention has more to do.
+    /// Does one round of work, and tells whether retention has more to do.
     fn write(&mut self, shared: &Shared, closing: bool) -> Result<bool> {
         let store = match &mut self.store {
             Some(store) => store,

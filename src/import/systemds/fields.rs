@@ -1,10 +1,11 @@
-//! The eight lines of a GPU block.
+//! Reads the eight lines of a GPU block.
 
 use super::{count, milliseconds};
 use crate::apps::GpuField::{self, *};
 use crate::apps::{Group, Quantity};
+use crate::import::quoted;
 
-/// Each line's label without its spaces, and its fields in the order of its values.
+/// Each line is listed by its label without spaces, with its fields in the order of its values.
 #[rustfmt::skip]
 const LINES: [(&str, &[GpuField]); 8] = [
     ("CUDA/CuLibrariesinittime:", &[InitTime, LibrariesInitTime]),
@@ -25,7 +26,7 @@ const LINES: [(&str, &[GpuField]); 8] = [
         &[SparseConversionCount, SparseToDenseCount, DenseToSparseCount]),
 ];
 
-/// The values of a line of the block, in the units of a push. `None` for any other line.
+/// Gives the values of a line of the block in the units of a push, or `None` for any other line.
 pub fn of_line(line: &str) -> Result<Option<Vec<(GpuField, f64)>>, String> {
     if !line.contains("GPU") && !line.contains("CUDA/") {
         return Ok(None);
@@ -55,7 +56,7 @@ pub fn of_line(line: &str) -> Result<Option<Vec<(GpuField, f64)>>, String> {
     }
 }
 
-/// The line must have its `end`, or its last number may have lost digits.
+/// Reads the numbers before `end`. Without its `end`, a line's last number may have lost digits.
 fn numbers(text: &str, end: &str, parse: fn(&str) -> Option<f64>) -> Option<Vec<f64>> {
     let (numbers, rest) = text.split_once(end)?;
     if rest.starts_with(|c: char| c.is_ascii_digit()) {
@@ -69,7 +70,7 @@ fn numbers(text: &str, end: &str, parse: fn(&str) -> Option<f64>) -> Option<Vec<
 }
 
 fn cut(values: Option<&str>) -> String {
-    let shown = values.map(|text| format!(" ({})", crate::import::quoted(text.as_bytes())));
+    let shown = values.map(|text| format!(" ({})", quoted(text.as_bytes())));
     format!(
         "a line of GPU statistics is cut short or damaged{}; mend it or delete it",
         shown.unwrap_or_default()

@@ -2,26 +2,27 @@
 //! else a log holds.
 
 mod fields;
-pub mod runs;
+mod runs;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use std::io::{BufRead, BufReader, Read};
 
+pub use runs::Runs;
 use table::Table;
 
-use super::{Error, HOPELESS_BYTES};
+use super::{Error, MOST_SKIPPED_BYTES, as_utf8};
 use crate::apps::Push;
 
 /// A script may print a whole matrix in one line. Longer lines are read in pieces.
 const LONGEST_LINE: u64 = 1 << 20;
-/// So many lines in which no block ends are no log, and may have no end.
-const HOPELESS_LINES: u64 = 10_000_000;
+/// If no block ends in this many lines, the input is no log, and may have no end.
+const MOST_SKIPPED_LINES: u64 = 10_000_000;
 
-/// The values of each block of GPU statistics. Empty if SystemDS printed nothing in this log.
+/// Gives the values of each block of GPU statistics, or none if SystemDS printed nothing here.
 pub fn read(input: impl Read) -> Result<Vec<Push>, Error> {
-    let mut input = BufReader::new(super::as_utf8(input));
+    let mut input = BufReader::new(as_utf8(input));
     let (mut blocks, mut bytes, mut number) = (Blocks::default(), Vec::new(), 1);
     let (mut idle_lines, mut idle_bytes) = (0, 0);
     while (&mut input)
@@ -39,7 +40,7 @@ pub fn read(input: impl Read) -> Result<Vec<Push>, Error> {
             true => (0, 0),
             false => (idle_lines + 1, idle_bytes + bytes.len() as u64),
         };
-        if idle_lines > HOPELESS_LINES || idle_bytes > HOPELESS_BYTES {
+        if idle_lines > MOST_SKIPPED_LINES || idle_bytes > MOST_SKIPPED_BYTES {
             let cause = "it has no header of nvidia-smi's, and over 10 million lines or 1 GiB without SystemDS's statistics; import only the part that has them";
             return Err(Error::Refused(cause.into()));
         }
@@ -98,7 +99,7 @@ impl Blocks {
     }
 }
 
-/// A line without colours, and with the digits of Arabic locales as ASCII.
+/// Removes a line's colours, and turns the digits of Arabic locales into ASCII.
 fn plain(line: &str) -> std::borrow::Cow<'_, str> {
     if line.is_ascii() && !line.contains('\x1b') {
         return line.into();
@@ -116,15 +117,15 @@ fn plain(line: &str) -> std::borrow::Cow<'_, str> {
     characters.collect::<String>().into()
 }
 
-/// Digits alone: no sign, and nothing over 2^63.
+/// Parses a count, which has no sign and is below 2^63.
 fn count(text: &str) -> Option<f64> {
     let number = text.parse::<i64>().ok()?;
     text.starts_with(|c: char| c.is_ascii_digit())
         .then_some(number as f64)
 }
 
-/// Seconds as any locale writes them. There are always three decimals, so the digits alone are
-/// milliseconds.
+/// Parses seconds as any locale writes them. There are always three decimals, so the digits alone
+/// are milliseconds.
 fn milliseconds(text: &str) -> Option<f64> {
     let (whole, decimals) = text.rsplit_once(['.', ','])?;
     let whole = whole.replace(['.', ',', '\'', '\u{2019}'], "");

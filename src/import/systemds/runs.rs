@@ -16,8 +16,9 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// A run's name comes from its log, place and values, so a second import adds nothing, and
-    /// another log of the same name replaces nothing. Statistics carry no date; the file's stands in.
+    /// Adds a run for each block. A run's name comes from its log, place and values, so a second
+    /// import adds nothing, and another log of the same name replaces nothing. Statistics carry no
+    /// date, so the file's date stands in.
     pub fn add(
         &mut self,
         app: &str,

@@ -1,27 +1,29 @@
-//! The heavy-hitter table. Names that are too long for their column go on in rows without a rank.
+//! Reads the table of heavy hitters. Names that are too long for their column go on in rows without
+//! a rank.
 
 use super::{count, milliseconds};
 use crate::apps::{Amount, Instruction};
 
-/// Where SystemDS wraps names, unless it is told otherwise.
+/// SystemDS wraps names at this length, unless it is told otherwise.
 const USUAL_WRAP: usize = 30;
 /// A row is a rank of three characters, two spaces, and the name.
 const NAME_COLUMN: usize = 5;
 
 pub struct Table {
-    /// How many words a logger puts before each line.
+    /// A logger puts this many words before each line.
     prefix_words: usize,
-    /// `None` if pasting has lost the spaces that line the columns up.
+    /// The columns are unknown if pasting has lost the spaces that line them up.
     columns: Option<Columns>,
     has_misc_timers: bool,
     rows: Vec<Instruction>,
     rank: f64,
-    /// The length of the piece of a name in the line before, and of the longest so far.
+    /// A wrapped name comes in pieces. These are the lengths of the piece in the line before, and
+    /// of the longest one so far.
     last_piece: usize,
     longest_piece: usize,
 }
 
-/// In characters from the end of the prefix.
+/// Columns are counted in characters from the end of the prefix.
 struct Columns {
     name: usize,
     time_end: usize,
@@ -55,7 +57,7 @@ impl Table {
         })
     }
 
-    /// Other threads may log between the rows, so any other line is passed over.
+    /// Reads a row. Other threads may log between the rows, so any other line is passed over.
     pub fn read(&mut self, line: &str) -> Result<(), String> {
         let line = after_words(line, self.prefix_words);
         if line.trim().is_empty() {
@@ -122,7 +124,7 @@ fn after_words(line: &str, words: usize) -> &str {
     })
 }
 
-/// `rank name time count`, and perhaps misc timers. Old names have spaces in them.
+/// Parses `rank name time count`, which misc timers may follow. Old names have spaces in them.
 fn row(line: &str) -> Option<(f64, Instruction)> {
     let mut words = line.split_whitespace();
     let rank = count(words.next()?)?;

@@ -15,7 +15,7 @@ fn each_line(change: impl Fn(usize, &str) -> String) -> String {
     lines.map(|(n, line)| change(n, line) + "\n").collect()
 }
 
-/// The sample with other marks in its times.
+/// Gives the sample log with other separators in its times.
 fn in_locale(thousands: &str, decimal: &str) -> String {
     let is_digit = |at: usize| LOG.as_bytes()[at].is_ascii_digit();
     let characters = LOG.char_indices().map(|(at, c)| match c {
@@ -162,10 +162,14 @@ fn a_log_that_is_cut_anywhere_gives_no_wrong_number() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
-    fn a_damaged_log_is_refused_or_gives_valid_values(at in 0..LOG.len(), text in "\\PC{0,8}|[0-9 ,.]{0,30}") {
+    fn a_damaged_log_is_refused_or_gives_valid_values(
+        at in 0..LOG.len(), text in "\\PC{0,8}|[0-9 ,.]{0,30}"
+    ) {
         let log = [&LOG[..at], &text, &LOG[at..]].concat();
         for block in read(log.as_bytes()).unwrap_or_default() {
             prop_assert_eq!(Push::from_json(&serde_json::to_vec(&block).unwrap()), Ok(block));

@@ -1,5 +1,5 @@
-//! What applications push. Where one figure is a part of another, the two are separate metrics, so
-//! that a sum over any label counts nothing twice.
+//! Lists the metrics that applications push. Where one figure is a part of another, the two are
+//! separate metrics, so that a sum over any label counts nothing twice.
 
 use super::Unit::*;
 use super::{Metric, Storage, Unit, counter, gauge};

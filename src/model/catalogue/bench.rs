@@ -1,4 +1,4 @@
-//! Benchmark results, the scheduler's counts and the pool.
+//! Lists the metrics of benchmark results, of the scheduler and of the pool.
 
 use super::Unit::*;
 use super::{Metric, Storage, Unit, counter, gauge};

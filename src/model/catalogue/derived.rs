@@ -1,4 +1,4 @@
-//! What the monitor works out from the records that it sees.
+//! Lists the metrics that the monitor works out from the records that it sees.
 
 use super::Unit::*;
 use super::{Metric, Storage, Unit, counter, gauge};

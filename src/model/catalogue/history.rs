@@ -1,4 +1,4 @@
-//! The state of the history itself.
+//! Lists the metrics that describe the history itself.
 
 use super::Unit::*;
 use super::{Storage, counter, gauge};

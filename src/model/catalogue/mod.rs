@@ -1,5 +1,5 @@
-//! The one table of metrics, in a section for each source. Exposition, range checks, the history
-//! and the metric reference all derive from it.
+//! Holds the one table of metrics, with a section for each source. Exposition, range checks, the
+//! history and the metric reference all derive from it.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -22,7 +22,7 @@ pub mod history;
 pub mod readings;
 pub mod workloads;
 
-/// The sections with their titles, in the order of the metric reference.
+/// The metric reference shows the sections in this order, under these titles.
 pub static SECTIONS: [(&str, &[&Metric]); 6] = [
     ("State and derived values", derived::ALL),
     ("Readings", readings::ALL),
@@ -51,9 +51,9 @@ pub struct Metric {
     pub unit: Unit,
     pub help: &'static str,
     pub scope: Scope,
-    /// Its own labels; a GPU's series also carry `gpu` and `uuid`.
+    /// These labels are the metric's own. A GPU's series also carry `gpu` and `uuid`.
     pub labels: &'static [&'static str],
-    /// The least and the greatest plausible value.
+    /// The range runs from the least to the greatest plausible value.
     pub range: (f64, f64),
     pub storage: Storage,
 }
@@ -66,7 +66,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
-    /// A count, a flag or a code.
+    /// A count, a flag or a code has no unit.
     None,
     Ratio,
     Bytes,
@@ -85,18 +85,19 @@ pub enum Scope {
     Host,
 }
 
-/// Where the history keeps a metric's values.
+/// A metric's storage says where the history keeps its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storage {
-    /// Every sample of every frame.
+    /// The history keeps every sample of every frame.
     Samples,
-    /// One value for each benchmark result.
+    /// The history keeps one value for each benchmark result.
     Results,
-    /// Nowhere: the metric describes the present only.
+    /// The history keeps nothing, because the metric describes only the present.
     None,
 }
 
-/// A stored gauge of a GPU that is never negative; the methods of [`Metric`] change that.
+/// Makes a gauge that belongs to a GPU, is stored and is never negative. The methods of [`Metric`]
+/// change those defaults.
 const fn gauge(name: &'static str, unit: Unit, help: &'static str) -> Metric {
     Metric {
         name,

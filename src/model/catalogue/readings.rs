@@ -1,13 +1,13 @@
-//! What the probe reads from NVML, and what it counts itself.
+//! Lists the metrics that the probe reads from NVML, and those that it counts itself.
 
 use super::Unit::*;
 use super::{Metric, Storage, counter, gauge};
 
-/// Labels of a MIG GPU instance's series. Its compute instances share its memory and activity, so
-/// there is one series, with the UUID of the first of them.
+/// The series of a MIG GPU instance have these labels. Its compute instances share its memory and
+/// activity, so there is one series, with the UUID of the first of them.
 const INSTANCE: &[&str] = &["gpu_instance", "profile", "mig_uuid"];
 
-/// The `reason` label of each bit in NVML's throttle reasons.
+/// Each bit in NVML's throttle reasons has a value of the `reason` label.
 pub const THROTTLE_BITS: [(&str, u64); 9] = [
     ("idle", 0x1),
     ("applications_clocks", 0x2),
@@ -48,7 +48,7 @@ const fn clock(name: &'static str, help: &'static str) -> Metric {
     gauge(name, Hertz, help).within(0.0, 2e10)
 }
 
-/// The range ends below the all-ones patterns that a failing GPU answers with.
+/// Makes a counter whose range ends below the all-ones patterns that a failing GPU answers with.
 const fn count(name: &'static str, help: &'static str) -> Metric {
     counter(name, None, help).within(0.0, 4e9)
 }

@@ -1,5 +1,5 @@
-//! Who holds and who uses each GPU. These series end with their workload; the history keeps
-//! workloads in a table of their own.
+//! Lists the metrics that say who holds and who uses each GPU. These series end with their
+//! workload, and the history keeps workloads in a table of their own.
 
 use super::Unit::*;
 use super::{Metric, Storage, Unit, counter, gauge};

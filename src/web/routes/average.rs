@@ -1,4 +1,7 @@
-//! `/api/v1/average`.
+//! Serves `/api/v1/average`.
+//!
+//! A request first takes a turn among the history's queries, and then waits on that thread for room
+//! for its answer. Room is given back when an answer has been sent, which needs no turn.
 
 use std::sync::Arc;
 
@@ -12,14 +15,14 @@ use axum::routing::get;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::readers::Queries;
 use crate::history::QueryText;
+use crate::web::queries::Queries;
 use crate::web::{Problem, limits};
 
 /// Room is counted in whole multiples of this, so that a small answer needs none.
 const WINDOWS_A_PERMIT: usize = 1000;
 
-pub(in crate::web) fn routes(queries: Arc<Queries>) -> Router {
+pub(super) fn routes(queries: Arc<Queries>) -> Router {
     let room = Semaphore::new(limits::UNREAD_WINDOWS / WINDOWS_A_PERMIT);
     Router::new()
         .route("/api/v1/average", get(average))

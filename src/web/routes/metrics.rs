@@ -1,4 +1,8 @@
-//! The routes of the scrape port.
+//! Serves `/metrics` and the health checks, and gathers the other routes of the scrape port.
+//!
+//! A scrape is rendered on the serving thread. It takes the host's snapshot before it locks
+//! `writers`, and holds that lock across no `await`. It waits for the disk only to commit pushes
+//! that it shows, and for at most `limits::COMMIT_TIME`.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,20 +15,17 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
 use super::average;
-use super::readers::Queries;
 use crate::exposition::{self, Exposition};
 use crate::host::Host;
+use crate::web::queries::Queries;
 use crate::web::server::gzip::Gzip;
-use crate::web::{Problem, status};
+use crate::web::{HEALTHY, Problem, READY, status};
 
 /// After this long the daemon is ready, whatever the driver does.
 const READY_BY: Duration = Duration::from_secs(5);
-/// Until then a scrape waits for the first readings, rather than call healthy GPUs down.
+/// For this long after the start, a scrape waits for the first readings, rather than call healthy
+/// GPUs down.
 const FIRST_SCRAPE_BY: Duration = Duration::from_secs(1);
-
-const HEALTHY: &str = "/-/healthy";
-const READY: &str = "/-/ready";
-pub const PROBES: [&str; 2] = [HEALTHY, READY];
 
 struct Scrape {
     host: Arc<Host>,

@@ -1,6 +1,5 @@
-//! The machine-readable endpoints, which translate between HTTP and the host.
+//! Holds the machine-readable endpoints, which translate between HTTP and the host.
 
-pub mod average;
+mod average;
 pub mod metrics;
 pub mod push;
-pub mod readers;

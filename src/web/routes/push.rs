@@ -1,4 +1,7 @@
-//! `POST /api/v1/statistics`: who may push, and how a refusal is put.
+//! Serves `POST /api/v1/statistics`. It decides who may push, and how a refusal is put.
+//!
+//! A push that needs no disk is counted on the serving thread. The others go through a blocking
+//! pool, one at a time.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,7 +21,7 @@ use crate::apps::limits::BODY_BYTES;
 use crate::apps::{Apps, Outcome, Push, Refusal, read_token};
 use crate::web::{BlockingPool, HISTORY_IS_BUSY, Problem, credentials, limits};
 
-/// The secret that a push must carry as `Authorization: Bearer TOKEN`.
+/// A token is the secret that a push must carry as `Authorization: Bearer TOKEN`.
 pub struct Token(String);
 
 impl Token {
@@ -33,10 +36,10 @@ impl Token {
     }
 }
 
-struct Intake {
+struct PushState {
     apps: Arc<Apps>,
     token: Option<Token>,
-    newcomers: BlockingPool,
+    pool: BlockingPool,
 }
 
 pub fn routes(apps: Arc<Apps>, token: Option<Token>) -> Router {
@@ -47,18 +50,18 @@ pub fn routes(apps: Arc<Apps>, token: Option<Token>) -> Router {
     Router::new()
         .route("/api/v1/statistics", post(statistics))
         .fallback(elsewhere)
-        .with_state(Arc::new(Intake {
+        .with_state(Arc::new(PushState {
             apps,
             token,
-            newcomers: BlockingPool::new(1, HISTORY_IS_BUSY),
+            pool: BlockingPool::new(1, HISTORY_IS_BUSY),
         }))
 }
 
 async fn statistics(
-    State(intake): State<Arc<Intake>>,
+    State(state): State<Arc<PushState>>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let token = intake.token.as_ref();
+    let token = state.token.as_ref();
     if token.is_some_and(|token| !token.admits(request.headers())) {
         let text = "send `Authorization: Bearer TOKEN` with the token of --push.token-file";
         let problem = Problem::new(StatusCode::UNAUTHORIZED, text);
@@ -66,12 +69,12 @@ async fn statistics(
     }
     refuse_browsers(request.headers())?;
     let push = Push::from_json(&body(request).await?)?;
-    let outcome = match intake.apps.accept_known(&push) {
+    let outcome = match state.apps.accept_known(&push) {
         Some(outcome) => outcome?,
         None => {
-            let apps = intake.apps.clone();
+            let apps = state.apps.clone();
             let accept = move || Ok(apps.accept(&push)?);
-            intake.newcomers.run(accept).await?
+            state.pool.run(accept).await?
         }
     };
     let answer = match outcome {
@@ -81,8 +84,9 @@ async fn statistics(
     Ok(([(CONTENT_TYPE, "application/json")], answer).into_response())
 }
 
-/// A browser puts `Origin` on every POST, also after DNS rebinding. One too old for that still
-/// sends JSON to another site only after a preflight, which is never granted.
+/// Refuses pushes from web pages. A browser puts `Origin` on every POST, also after DNS rebinding.
+/// One too old for that still sends JSON to another site only after a preflight, which is never
+/// granted.
 fn refuse_browsers(headers: &HeaderMap) -> Result<(), Problem> {
     if headers.contains_key(ORIGIN) {
         let text = "Origin: web pages may not push; send it from the application itself";

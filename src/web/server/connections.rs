@@ -1,4 +1,7 @@
 //! Serves a listener's connections, with limits on their number and on slow clients.
+//!
+//! Each connection is a task on the serving thread, and nothing here blocks. The only lock is that
+//! of a connection's [`Activity`], which is held just to read or write a time.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -27,8 +30,8 @@ pub async fn serve(listener: impl Listener, routes: Router, limit: usize) -> Inf
     .await
 }
 
-/// At `limit` connections, the one that has been quiet longest makes way for a new one, so that
-/// idle or slow clients cannot lock a scraper out.
+/// Accepts connections for ever. At `limit` of them, the one that has been quiet longest makes way
+/// for a new one, so that idle or slow clients cannot lock a scraper out.
 pub async fn accept<L: Listener, F: Future<Output = ()> + Send + 'static>(
     mut listener: L,
     limit: usize,
@@ -89,7 +92,8 @@ pub async fn exchange(
     let _ = exchange.await;
 }
 
-/// When a connection opened or last made a request, and how long it may take over the next.
+/// An activity says when a connection opened or last made a request, and how long it may take over
+/// the next.
 pub struct Activity(Mutex<(Instant, Duration)>);
 
 impl Activity {

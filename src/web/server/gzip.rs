@@ -1,4 +1,4 @@
-//! Compression of pages.
+//! Compresses pages.
 
 use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, VARY};
@@ -18,7 +18,7 @@ impl Default for Gzip {
 }
 
 impl Gzip {
-    /// The page, compressed if the request allows it.
+    /// Answers with the page, and compresses it if the request allows that.
     pub fn respond(&mut self, request: &HeaderMap, page: String) -> Result<Response, Problem> {
         let vary = [(VARY, "Accept-Encoding")];
         if !accepts_gzip(request) {

@@ -11,7 +11,7 @@ use std::str::FromStr;
 use anyhow::anyhow;
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
 
-/// `HOST:PORT`, or `:PORT` for every interface.
+/// An address is written as `HOST:PORT`, or as `:PORT` for every interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address(SocketAddr);
 
@@ -35,7 +35,7 @@ impl Address {
         self.0.ip().to_canonical().is_loopback()
     }
 
-    /// Where a client on this host reaches the listener.
+    /// Tells where a client on this host reaches the listener.
     pub fn local(self) -> SocketAddr {
         match self.0.ip().is_unspecified() {
             true => (Ipv4Addr::LOCALHOST, self.0.port()).into(),
@@ -43,7 +43,7 @@ impl Address {
         }
     }
 
-    /// `flag` is the one that sets this address, for the error.
+    /// Opens the listener. An error names `flag` as the way to choose another address.
     pub fn listen(self, flag: &str) -> anyhow::Result<TcpListener> {
         self.bind().map_err(|error| {
             let port = self.0.port();
@@ -74,19 +74,20 @@ impl Address {
             },
         };
         socket.set_reuseaddr(true)?;
-        // Accepted connections inherit it.
+        // Accepted connections inherit this setting.
         socket.set_nodelay(true)?;
         socket.bind(address)?;
         socket.listen(1024)
     }
 }
 
-/// The file of the Unix socket for pushes. Dropping it removes the file.
+/// A `PushSocket` owns the file of the Unix socket for pushes. Dropping it removes the file.
 #[derive(Debug)]
 pub struct PushSocket(PathBuf);
 
 impl PushSocket {
-    /// Replaces a socket that a killed daemon left behind, but no live one and no other file.
+    /// Opens the socket. It replaces one that a killed daemon left behind, but no live one and no
+    /// other file.
     pub fn listen(path: &Path) -> io::Result<(Self, UnixListener)> {
         let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
         let is_dead = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;

@@ -1,4 +1,5 @@
-//! Listeners, connections, compression and access. Nothing here knows what is served.
+//! Handles listeners, connections, compression and access. Of what is served, it knows only the
+//! paths of the health checks.
 
 pub mod access;
 pub mod connections;

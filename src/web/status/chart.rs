@@ -1,4 +1,5 @@
-//! One reading of one GPU over time: a line of means in a band from the least to the greatest.
+//! Draws one reading of one GPU over time, as a line of means in a band from the least to the
+//! greatest.
 
 use maud::{Markup, html};
 
@@ -13,7 +14,7 @@ const HEIGHT: f64 = 200.0;
 pub struct Chart {
     title: &'static str,
     pub metric: &'static Metric,
-    /// The reading at the top of the chart, unless a value lies above it.
+    /// This reading marks the top of the chart, unless a value lies above it.
     limit: Option<&'static Metric>,
     is_in_overview: bool,
 }
@@ -50,7 +51,7 @@ impl Chart {
         self.is_in_overview || view.is_close_up
     }
 
-    /// `span` is in Unix seconds; `times` labels it in a large chart.
+    /// Draws the chart over `span`, which is in Unix seconds. A large chart has `times` as labels.
     pub fn draw(
         &self,
         state: &GpuSnapshot,
@@ -105,7 +106,8 @@ fn mean(windows: &[Window]) -> Option<f64> {
     (seconds > 0.0).then(|| windows.iter().filter_map(weighted).sum::<f64>() / seconds)
 }
 
-/// The area below the means, the band, and the line of means. All break where nothing was recorded.
+/// Gives the paths of the area below the means, of the band, and of the line of means. All three
+/// break where nothing was recorded.
 fn paths(windows: &[Window], (start, end): (i64, i64), top: f64) -> [String; 3] {
     let point = |window: &Window, value: Option<f64>| {
         let x = (window.end - start as f64) / (end - start) as f64;

@@ -1,4 +1,4 @@
-//! What the page takes from the history.
+//! Reads what the page takes from the history.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -37,7 +37,8 @@ pub static RANGES: [Range; 6] = [
 ];
 
 impl Range {
-    /// In Unix seconds. It lies on the grid of steps, so that a line keeps its shape as it moves.
+    /// Gives the start and the end in Unix seconds. They lie on the grid of steps, so that a line
+    /// keeps its shape as it moves.
     pub fn span(&self, now: Timestamp) -> (i64, i64) {
         let end = (now.0.div_euclid(self.step * 1000) + 1) * self.step;
         (end - self.seconds, end)

@@ -1,7 +1,11 @@
-//! The status page at `/`. The present comes from a snapshot, so it shows while the history fails.
+//! Serves the status page at `/`. The present comes from a snapshot, so it shows while the history
+//! fails.
+//!
+//! The snapshot is taken and the page is drawn in a blocking pool of the page's own. In between,
+//! the history is read as one of its queries. A request never holds a turn in both pools at once.
 
 mod chart;
-pub mod history;
+mod history;
 mod page;
 mod tables;
 mod view;
@@ -21,7 +25,7 @@ use page::Page;
 use serde::Deserialize;
 use view::View;
 
-use super::routes::readers::Queries;
+use super::queries::Queries;
 use super::server::gzip::Gzip;
 use super::{BlockingPool, Problem};
 use crate::host::Host;
@@ -74,8 +78,8 @@ async fn status(
         )
     })?;
     let (own, chosen) = (status.clone(), choice.gpu);
-    let look = move || Ok(View::of(own.host.snapshot(), chosen));
-    let view = Arc::new(status.drawing.run(look).await?);
+    let take_view = move || Ok(View::of(own.host.snapshot(), chosen));
+    let view = Arc::new(status.drawing.run(take_view).await?);
     if let (Some(index), []) = (chosen, &*view.gpus) {
         let text = format!("there is no GPU {index} here; / lists them");
         return Err(Problem::new(StatusCode::NOT_FOUND, text));

@@ -1,4 +1,4 @@
-//! The page's frame, and a row for each GPU. `html!` escapes every value that it is given.
+//! Draws the page's frame, and a row for each GPU. `html!` escapes every value that it is given.
 
 use jiff::tz::TimeZone;
 use maud::{DOCTYPE, Markup, html};
@@ -16,7 +16,7 @@ pub struct Page<'a> {
     pub is_demo: bool,
     pub range: &'static Range,
     pub view: &'a View,
-    /// Or why there is none.
+    /// If the history could not be read, the error says why.
     pub past: Result<&'a Past, &'a str>,
 }
 
@@ -165,7 +165,7 @@ impl Page<'_> {
     }
 }
 
-/// Relative, so that it works below a proxy's prefix.
+/// Makes a relative link, so that it works below a proxy's prefix.
 fn link(range: &Range, gpu: Option<u32>) -> String {
     let gpu = gpu.map(|index| format!("&gpu={index}"));
     format!("?range={}{}", range.name, gpu.unwrap_or_default())
@@ -178,7 +178,7 @@ fn local(time: Timestamp, format: &str) -> String {
         .to_string()
 }
 
-/// In the largest unit of which it has two.
+/// Writes a duration in the largest unit of which it has two.
 pub fn duration(seconds: f64) -> String {
     let mut units = [(86_400.0, "d"), (3600.0, "h"), (60.0, "min")].into_iter();
     let unit = units.find(|(size, _)| seconds >= 2.0 * size);

@@ -1,4 +1,4 @@
-//! The page's benchmarks, workloads and XIDs.
+//! Draws the page's tables of benchmarks, workloads and XIDs.
 
 use maud::{Markup, html};
 
@@ -8,7 +8,8 @@ use crate::model::{
     BenchResult, Event, GpuSnapshot, Unit, Verdict, Workload, WorkloadState, readable,
 };
 
-/// An absent cell is left empty. On a phone, each cell stands beside its column's name.
+/// Draws a table. An absent cell is left empty. On a phone, each cell stands beside its column's
+/// name.
 fn table<const N: usize>(columns: [&str; N], rows: Vec<[Option<Markup>; N]>) -> Markup {
     html! {
         @if !rows.is_empty() {
@@ -33,7 +34,7 @@ fn text(text: impl maud::Render) -> Option<Markup> {
 }
 
 impl Page<'_> {
-    /// The overview lists only what is not healthy.
+    /// Draws the benchmark results. The overview lists only what is not healthy.
     pub fn benchmarks(&self) -> Markup {
         let (mut rows, mut unlisted, mut untested) = (Vec::new(), Vec::new(), Vec::new());
         for state in &self.view.gpus {

@@ -1,11 +1,11 @@
-//! The part of a snapshot that one page shows.
+//! Picks the part of a snapshot that one page shows.
 
 use crate::health;
 use crate::model::{GpuSnapshot, Snapshot, Timestamp};
 
 pub struct View {
     pub now: Timestamp,
-    /// The page is that of one GPU.
+    /// A close-up is the page of one GPU.
     pub is_close_up: bool,
     pub host_problems: Vec<String>,
     pub gpus: Vec<GpuSnapshot>,

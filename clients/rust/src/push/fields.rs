@@ -1,12 +1,13 @@
-//! The numeric fields of a push: one table a group gives each field's JSON name and its series.
+//! Lists the numeric fields of a push. Each group has a table that gives its fields' JSON names and
+//! their series.
 
 #[derive(Debug)]
 pub struct Field {
-    /// This is the field's name in JSON.
+    /// The field has this name in JSON.
     pub name: &'static str,
-    /// This is the name of the metric that the daemon exports the field as.
+    /// The daemon exports the field as the metric of this name.
     pub metric: &'static str,
-    /// This is the value of the metric's label beside `app`, if it has one.
+    /// If the metric has a label beside `app`, that label has this value.
     pub label: Option<&'static str>,
     pub quantity: Quantity,
     pub is_counter: bool,
@@ -16,12 +17,12 @@ pub struct Field {
 pub enum Quantity {
     Time,
     Ratio,
-    /// This is a count or a number of bytes.
+    /// Counts and numbers of bytes are whole.
     Whole,
 }
 
 impl Field {
-    /// A metric's name ends in its unit and its type, so those are read off it.
+    /// Makes a field. A metric's name ends in its unit and its type, so those are read off it.
     const fn new(name: &'static str, metric: &'static str, label: Option<&'static str>) -> Self {
         let quantity = if ends_with(metric, "_seconds") || ends_with(metric, "_seconds_total") {
             Quantity::Time
@@ -46,12 +47,12 @@ const fn ends_with(text: &str, end: &str) -> bool {
     tail.eq_ignore_ascii_case(end)
 }
 
-/// A group of a push whose members are plain numbers.
+/// A group is a part of a push whose members are plain numbers.
 pub trait Group: Copy + 'static {
     const FIELDS: &'static [Field];
-    /// In the order of [`Self::FIELDS`].
+    /// The members come in the order of [`Self::FIELDS`].
     const ALL: &'static [Self];
-    /// How many of the group's units of time make a second.
+    /// This many of the group's units of time make a second.
     const PER_SECOND: f64 = 1.0;
 }
 
@@ -83,8 +84,8 @@ macro_rules! group {
 }
 
 group! {
-    /// The 40 fields of Apache SystemDS's `GPUStatistics`, and its count of instructions. Times
-    /// are in nanoseconds.
+    /// This group has the 40 fields of Apache SystemDS's `GPUStatistics`, and its count of
+    /// instructions. Times are in nanoseconds.
     GpuField in 1e9 {
         InitTime = "cudaInitTime", "gpu_app_init_seconds", "cuda";
         LibrariesInitTime = "cudaLibrariesInitTime", "gpu_app_init_seconds", "libraries";
@@ -131,8 +132,8 @@ group! {
 }
 
 group! {
-    /// What `GPUStatistics` lacks of copies: their sizes, and those that stay on the GPUs. The time
-    /// is in seconds.
+    /// This group has what `GPUStatistics` lacks of copies: their sizes, and those that stay on the
+    /// GPUs. The time is in seconds.
     CopyField {
         ToDeviceBytes = "to_device_bytes", "gpu_app_transferred_bytes_total", "to_device";
         FromDeviceBytes = "from_device_bytes", "gpu_app_transferred_bytes_total", "from_device";
@@ -143,7 +144,7 @@ group! {
 }
 
 group! {
-    /// One rank's share of a distributed run. Times are in seconds.
+    /// This group describes one rank's share of a distributed run. Times are in seconds.
     DistributedField {
         ComputationTime = "computation_time", "gpu_app_computation_seconds_total";
         CommunicationTime = "communication_time", "gpu_app_communication_seconds_total";
@@ -154,7 +155,7 @@ group! {
 }
 
 group! {
-    /// The present state of a framework's memory allocator.
+    /// This group describes the present state of a framework's memory allocator.
     AllocatorField {
         Allocated = "allocated_bytes", "gpu_app_memory_allocated_bytes";
         PeakAllocated = "peak_allocated_bytes", "gpu_app_memory_allocated_peak_bytes";

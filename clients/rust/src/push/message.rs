@@ -1,4 +1,4 @@
-//! The push format, and what makes a push valid.
+//! Defines a push, and what makes it valid.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,8 @@ use super::limits;
 use super::values::{Amount, Values};
 use crate::Uuid;
 
-/// Why a push changed nothing. The text starts with the field at fault, if there is one.
+/// A refusal says why a push changed nothing. Its text starts with the field at fault, if there is
+/// one.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
@@ -19,7 +20,7 @@ pub enum Refusal {
     Full(String),
 }
 
-/// What one rank of a run has done since the run began.
+/// A push says what one rank of a run has done since the run began.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(
     deny_unknown_fields,
@@ -102,7 +103,7 @@ impl Push {
     }
 }
 
-/// The nearest thing to `text` that is valid as a name.
+/// Gives the nearest thing to `text` that is valid as a name.
 pub fn as_name(text: &str) -> String {
     let mut name = text.replace(char::is_control, " ");
     name.truncate(name.floor_char_boundary(limits::NAME_BYTES));

@@ -1,4 +1,5 @@
-//! The push format, which this crate shares with the daemon. It is no stable interface in Rust.
+//! Defines the push format, which this crate shares with the daemon. Its Rust types are not a
+//! stable interface.
 
 mod fields;
 pub mod limits;
@@ -13,5 +14,5 @@ pub use summary::Summary;
 pub use token::read_token;
 pub use values::{Amount, Values, raise};
 
-/// The name under which instructions count once there is no room for their own.
+/// Instructions count under this name once there is no room for their own.
 pub const OTHER_INSTRUCTIONS: &str = "(other)";

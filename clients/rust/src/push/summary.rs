@@ -1,4 +1,4 @@
-//! What the ranks of one run say together.
+//! Sums up what the ranks of one run say together.
 
 use std::collections::BTreeMap;
 
@@ -9,17 +9,18 @@ use super::fields::{AllocatorField, CopyField, DistributedField, GpuField};
 use super::message::{Instruction, Push};
 use super::values::Values;
 
-/// Sums over the ranks. Ranks start side by side, so an init time is the slowest rank's.
+/// A summary has the sums over the ranks. Ranks start side by side, so an init time is the slowest
+/// rank's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Summary {
     pub parallel_efficiency: Option<f64>,
     pub gpu_statistics: Values<GpuField>,
     #[serde(skip_serializing_if = "Values::is_empty")]
     pub copies: Values<CopyField>,
-    /// Its load balance is the run's.
+    /// The load balance among these values is the whole run's, and no sum.
     pub distributed: Values<DistributedField>,
     pub allocator: Values<AllocatorField>,
-    /// The slowest first.
+    /// The slowest instruction comes first.
     pub instructions: Vec<Instruction>,
 }
 
@@ -57,7 +58,7 @@ impl Summary {
     }
 }
 
-/// Over the summed ranks that report both times.
+/// Gives the efficiency of the summed times of those ranks that report both times.
 pub fn parallel_efficiency<'a>(ranks: impl Iterator<Item = &'a Push>) -> Option<f64> {
     let times = ranks.filter_map(|rank| {
         let stats = &rank.distributed;
@@ -69,7 +70,7 @@ pub fn parallel_efficiency<'a>(ranks: impl Iterator<Item = &'a Push>) -> Option<
     (all > 0.0).then(|| computation / all)
 }
 
-/// The mean of what the ranks report, or else their mean computation time over the greatest.
+/// Gives the mean of what the ranks report, or else their mean computation time over the greatest.
 pub fn load_balance<'a>(ranks: impl Iterator<Item = &'a Push> + Clone) -> Option<f64> {
     let values = |field| {
         ranks

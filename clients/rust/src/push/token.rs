@@ -1,4 +1,4 @@
-//! The secret that the daemon and its clients both read from a file.
+//! Reads the secret that the daemon and its clients both take from a file.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::limits::TOKEN_FILE_BYTES;
 
-/// The file's one word, without what editors put round it.
+/// Gives the file's one word, without what editors put round it.
 pub fn read_token(file: &Path) -> io::Result<String> {
     let text = io::read_to_string(File::open(file)?.take(TOKEN_FILE_BYTES + 1))?;
     let token = text.trim_start_matches('\u{feff}').trim();

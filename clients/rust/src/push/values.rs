@@ -1,4 +1,4 @@
-//! The values of one group of fields, and their JSON form.
+//! Holds the values of one group of fields, and reads and writes them as JSON.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -8,10 +8,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::fields::{Field, Group, Quantity};
 
-/// A value for each field of `G` that has one. An absent field is unknown, not 0.
+/// `Values` holds a number for each field of `G` that has one. An absent field is unknown, not 0.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Values<G> {
-    /// In the order of the group's fields, or empty until one of them is set.
+    /// The list is in the order of the group's fields, or empty until one of them is set.
     values: Vec<Option<f64>>,
     group: PhantomData<G>,
 }
@@ -57,7 +57,7 @@ impl<G: Group> Values<G> {
         self.values.is_empty()
     }
 
-    /// The fields that have a value, with that value in the base unit of their metric.
+    /// Gives the fields that have a value, with that value in the base unit of their metric.
     pub fn in_base_units(&self) -> impl Iterator<Item = (&'static Field, f64)> {
         self.present()
             .map(|(_, field, value)| match field.quantity {
@@ -186,7 +186,8 @@ impl Visitor<'_> for Position {
     }
 }
 
-/// A number from 0 to 2^63, so that no sum of them is infinite. A whole one is written without a fraction.
+/// An amount is a number from 0 to 2^63, so that no sum of them is infinite. A whole one is written
+/// without a fraction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Amount(pub f64);

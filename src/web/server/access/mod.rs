@@ -1,9 +1,15 @@
-//! Who may use the scrape port: TLS, client certificates, passwords and a rate limit.
+//! Decides who may use the scrape port, by TLS, client certificates, passwords and a rate limit.
+//!
+//! Connections and requests are checked on the serving thread, which reads no file for that. A
+//! thread named `web-config` reads the files once a second, and publishes new settings through a
+//! watch channel. A connection keeps the settings that it came in under, and takes no further
+//! request once they change.
 
-pub mod passwords;
-pub mod rate;
-pub mod settings;
-pub mod tls;
+mod files;
+mod passwords;
+mod rate;
+mod settings;
+mod tls;
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -19,31 +25,31 @@ use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
+use files::Files;
 use passwords::Passwords;
 use rate::RateLimit;
-use settings::{Files, Settings};
+use settings::Settings;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::connections::{self, Activity};
-use crate::web::routes::metrics::PROBES;
-use crate::web::{Problem, limits};
+use crate::web::{HEALTHY, Problem, READY, limits};
 
 const READ_EVERY: Duration = Duration::from_secs(1);
-/// The first byte of a TLS handshake, with which no HTTP request starts.
+/// A TLS handshake starts with this byte, and no HTTP request does.
 const HANDSHAKE: u8 = 22;
 
 pub struct Access {
     settings: watch::Sender<Arc<Settings>>,
     passwords: Arc<Passwords>,
-    complaints: RateLimit,
+    warning_limit: RateLimit,
 }
 
-/// One connection.
+/// A client stands for one connection.
 struct Client {
     address: IpAddr,
-    /// The settings that it came in under. It is closed when they change.
+    /// The connection came in under these settings, and is closed when they change.
     settings: Arc<Settings>,
     lacks_tls: bool,
     passwords: Arc<Passwords>,
@@ -68,7 +74,7 @@ impl Access {
         Ok(Self {
             settings,
             passwords: Arc::default(),
-            complaints: RateLimit::new(Duration::from_secs(60), 5),
+            warning_limit: RateLimit::new(Duration::from_secs(60), 5),
         })
     }
 
@@ -125,13 +131,13 @@ impl Access {
             Ok(stream) if tls.admits(stream.get_ref().1.peer_certificates()) => {
                 connections::exchange(stream, routes, &activity, changed).await;
             }
-            Ok(_) => self.complain(address, "its certificate has none of client_allowed_sans"),
-            Err(error) => self.complain(address, error),
+            Ok(_) => self.warn(address, "its certificate has none of client_allowed_sans"),
+            Err(error) => self.warn(address, error),
         }
     }
 
-    fn complain(&self, address: IpAddr, cause: impl Display) {
-        if self.complaints.allows(Instant::now()) {
+    fn warn(&self, address: IpAddr, cause: impl Display) {
+        if self.warning_limit.allows(Instant::now()) {
             tracing::warn!("no TLS connection with {address}: {cause}");
         }
     }
@@ -139,7 +145,7 @@ impl Access {
 
 async fn guard(State(client): State<Arc<Client>>, request: Request, next: Next) -> Response {
     let settings = &client.settings;
-    let mut response = if PROBES.contains(&request.uri().path()) {
+    let mut response = if [HEALTHY, READY].contains(&request.uri().path()) {
         // A container runtime has no password and no certificate, and these tell it one bit.
         next.run(request).await
     } else if client.lacks_tls {

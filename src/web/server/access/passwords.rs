@@ -1,5 +1,10 @@
-//! Basic authentication. bcrypt is slow on purpose, so a password that was right is remembered,
-//! and the others are checked one at a time, off the serving thread.
+//! Checks basic authentication. bcrypt is slow on purpose, so a password that was right is
+//! remembered, and the others are checked one at a time, off the serving thread.
+//!
+//! `admit` runs on the serving thread, and a remembered password waits for nothing. Any other takes
+//! its address's lock, and then the one turn of the `checks` pool. It waits at most
+//! `limits::QUEUE_TIME` for each. The lock of `known` comes last, and is held only for one lookup
+//! or one insert.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
@@ -16,11 +21,11 @@ use subtle::ConstantTimeEq;
 
 use crate::web::{BlockingPool, Problem, credentials};
 
-/// A wrong password keeps its turn for this many times as long again as its check took, so that
-/// wrong ones take a fifth of a core at most.
+/// After a wrong password, the pool rests for this many times as long as the check took, so that
+/// wrong passwords take a fifth of a core at most.
 const REST: u32 = 4;
 
-/// Each user's hash.
+/// `Users` maps each user's name to the hash of their password.
 #[derive(Default)]
 pub struct Users(BTreeMap<String, String>);
 
@@ -49,12 +54,12 @@ impl Users {
 }
 
 pub struct Passwords {
-    /// For each user, a digest of the hash and the password that last matched it.
+    /// Each user has a digest of the hash and of the password that last matched it.
     known: Mutex<HashMap<String, Digest>>,
     /// An address waits at one of these first, so that it has one place in the queue for `checks`
     /// however many requests it sends.
     per_client_locks: [tokio::sync::Mutex<()>; 256],
-    door_of: RandomState,
+    address_hasher: RandomState,
     checks: BlockingPool,
 }
 
@@ -63,7 +68,7 @@ impl Default for Passwords {
         Self {
             known: Mutex::default(),
             per_client_locks: std::array::from_fn(|_| Default::default()),
-            door_of: RandomState::new(),
+            address_hasher: RandomState::new(),
             checks: BlockingPool::new(1, "too many passwords wait to be checked"),
         }
     }
@@ -93,8 +98,8 @@ impl Passwords {
         if is_known() {
             return Ok(true);
         }
-        let door = self.door_of.hash_one(client) as usize % self.per_client_locks.len();
-        let _place = self.checks.wait(self.per_client_locks[door].lock()).await?;
+        let slot = self.address_hasher.hash_one(client) as usize % self.per_client_locks.len();
+        let _place = self.checks.wait(self.per_client_locks[slot].lock()).await?;
         if is_known() {
             return Ok(true);
         }
@@ -154,8 +159,13 @@ mod tests {
     #[tokio::test]
     async fn wrong_passwords_from_one_address_take_one_place_in_the_queue() {
         let (passwords, users) = (Arc::new(Passwords::default()), Arc::new(users()));
-        let door = |from| passwords.door_of.hash_one(IpAddr::from([127, 0, 0, from])) % 256;
-        let other = (2..).find(|&from| door(from) != door(1)).unwrap();
+        let slot = |from| {
+            passwords
+                .address_hasher
+                .hash_one(IpAddr::from([127, 0, 0, from]))
+                % 256
+        };
+        let other = (2..).find(|&from| slot(from) != slot(1)).unwrap();
         let every_turn = passwords.checks.turns.acquire().await.unwrap();
         let mut logins = tokio::task::JoinSet::new();
         for (from, login) in [(1, "a:wrong"); 20].into_iter().chain([(other, "a:right")]) {

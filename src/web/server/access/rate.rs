@@ -1,4 +1,4 @@
-//! A token bucket.
+//! Limits a rate with a token bucket. Any thread may ask, and nobody waits for a token.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 pub struct RateLimit {
     interval: Duration,
     burst: u32,
-    /// When the bucket will be full again.
+    /// The bucket will be full again at this time.
     full: Mutex<Option<Instant>>,
 }
 

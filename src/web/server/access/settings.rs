@@ -1,23 +1,20 @@
-//! The file of `--web.config.file`, in the format of Prometheus's exporter-toolkit.
+//! Reads the file of `--web.config.file`, which has the format of Prometheus's exporter-toolkit.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use axum::http::{HeaderMap, HeaderName};
 use serde::Deserialize;
 
+use super::files::Files;
 use super::passwords::Users;
 use super::rate::RateLimit;
 use super::tls;
 use crate::model::parse_duration;
 
-const FILE_BYTES: u64 = 1 << 20;
-
-/// The headers that the format allows, with their values where it lists them.
+/// The format allows these headers. Where it lists their values, it allows no others.
 const HEADERS: [(&str, &[&str]); 5] = [
     ("Content-Security-Policy", &[]),
     ("Strict-Transport-Security", &[]),
@@ -88,7 +85,8 @@ impl Settings {
         self.tls.as_ref().is_some_and(|tls| tls.needs_certificate)
     }
 
-    /// A file that was cut short must not open the port, so some changes need a restart.
+    /// Checks that these settings may replace `old`. A file that was cut short must not open the
+    /// port, so some changes need a restart.
     pub fn may_follow(&self, old: &Self) -> anyhow::Result<()> {
         let change = if self.tls.is_some() != old.tls.is_some() {
             "turn TLS on or off"
@@ -137,40 +135,4 @@ impl Rate {
         );
         Ok((!interval.is_zero()).then(|| RateLimit::new(interval, self.burst)))
     }
-}
-
-/// The files that settings came from, each with its text if it could be read.
-#[derive(Default, PartialEq)]
-pub struct Files(Vec<(PathBuf, Option<String>)>);
-
-impl Files {
-    pub fn read(&mut self, path: &Path) -> anyhow::Result<String> {
-        let text = text(path);
-        self.0.push((path.into(), text.as_ref().ok().cloned()));
-        text
-    }
-
-    /// The same files as they are now. Their texts are compared, because times of modification
-    /// miss a swapped link or a copy that keeps them.
-    pub fn again(&self) -> Self {
-        let paths = self.0.iter().map(|(path, _)| path);
-        Self(paths.map(|path| (path.clone(), text(path).ok())).collect())
-    }
-}
-
-fn text(path: &Path) -> anyhow::Result<String> {
-    let read = || {
-        ensure!(
-            std::fs::metadata(path)?.is_file(),
-            "it must be a regular file"
-        );
-        let mut text = String::new();
-        let file = File::open(path)?;
-        let mut decoded = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        let mut decoded = decoded.strip_bom(true).build(file).take(FILE_BYTES + 1);
-        decoded.read_to_string(&mut text)?;
-        ensure!(text.len() as u64 <= FILE_BYTES, "it is over 1 MiB");
-        Ok(text)
-    };
-    read().with_context(|| format!("cannot read {path:?} as text"))
 }

@@ -1,4 +1,4 @@
-//! `tls_server_config`, as a configuration of rustls.
+//! Turns `tls_server_config` into a configuration of rustls.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{RootCertStore, ServerConfig, SupportedCipherSuite};
 use serde::{Deserialize, Deserializer};
 
-use super::settings::Files;
+use super::files::Files;
 
 const REQUIRED: &str = "RequireAndVerifyClientCert";
 
@@ -63,13 +63,13 @@ enum Curve {
 
 pub struct Server {
     pub config: Arc<ServerConfig>,
-    /// Whether a client without a certificate is turned away.
+    /// If this is set, a client without a certificate is turned away.
     pub needs_certificate: bool,
     allowed_names: Option<Vec<String>>,
 }
 
 impl Server {
-    /// Whether a client whose chain has been verified has one of the allowed names.
+    /// Tells whether a client whose chain has been verified has one of the allowed names.
     pub fn admits(&self, chain: Option<&[CertificateDer]>) -> bool {
         let Some(allowed) = &self.allowed_names else {
             return true;
@@ -83,7 +83,7 @@ impl Server {
                 let address = ServerName::IpAddress(address);
                 leaf.verify_is_valid_for_subject_name(&address).is_ok()
             }
-            // Exactly: a wildcard in the certificate stands for nothing.
+            // The name must match exactly, so a wildcard in the certificate stands for nothing.
             Err(_) => (leaf.valid_dns_names().chain(leaf.valid_uri_names())).any(|own| own == name),
         })
     }

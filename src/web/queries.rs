@@ -1,19 +1,22 @@
 //! Reads the history for requests, a few at a time and off the thread that answers scrapes.
+//!
+//! A query first waits for the commit of all that was recorded, and then uses a reader that no
+//! other query has. The list of idle readers is locked only to take one out or to put it back.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
 
+use super::{BlockingPool, HISTORY_IS_BUSY, Problem, limits};
 use crate::history::{self, Reader};
 use crate::host::Host;
-use crate::web::{BlockingPool, HISTORY_IS_BUSY, Problem, limits};
 
-pub(in crate::web) struct Queries {
+pub(super) struct Queries {
     host: Arc<Host>,
     pool: BlockingPool,
-    /// Apart from the queries, which may take long.
+    /// Commits have a pool of their own, because queries may take long.
     commits: BlockingPool,
-    /// At most one for each query that the lane lets through.
+    /// There is at most one reader for each query that the pool lets through.
     idle_readers: Mutex<Vec<Reader>>,
 }
 
