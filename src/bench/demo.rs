@@ -1,10 +1,11 @@
-//! The demo's benchmark results. No value here was measured; the verdicts are the real rules'.
+//! Makes up the demo's benchmark results. No value here was measured, but the real rules give the
+//! verdicts.
 
 use super::methods::Method;
 use super::{Baselines, Benchmark, verdict};
 use crate::model::{BenchResult, Gpu, Timestamp};
 
-/// Its arithmetic is a third slower than that of the others.
+/// This GPU's arithmetic is a third slower than that of the others.
 const SLOW_GPU: u32 = 5;
 
 pub fn results(gpus: &[Gpu], healthy: bool, now: Timestamp) -> Vec<BenchResult> {

@@ -1,4 +1,4 @@
-//! Results for this module's tests.
+//! Makes results for this module's tests.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -6,7 +6,7 @@ use super::Benchmark;
 pub use crate::model::fixtures::gpu;
 use crate::model::{BenchResult, Timestamp};
 
-/// A healthy result, later than all before it.
+/// Gives a healthy result that is later than all before it.
 pub fn result(index: u32, benchmark: Benchmark, value: f64) -> BenchResult {
     static TIME: AtomicI64 = AtomicI64::new(0);
     let (gpu, time) = (gpu(index), Timestamp(TIME.fetch_add(1, Ordering::Relaxed)));

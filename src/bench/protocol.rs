@@ -1,4 +1,4 @@
-//! What the parent and a benchmark run say to each other.
+//! Defines what the parent and a benchmark's child process say to each other.
 
 use std::time::Duration;
 
@@ -13,27 +13,30 @@ use crate::tune::TuningStrategy;
 pub struct Request {
     pub gpus: Vec<Uuid>,
     pub work: Work,
-    /// Give way to any other process on the GPUs.
+    /// If this is set, the run gives way to any other process on the GPUs.
     pub gives_way: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Work {
-    /// Short benchmarks of the first GPU. A second GPU is the other end of `peer_copy`.
+    /// The child runs short benchmarks on the first GPU. A second GPU is the other end of
+    /// `peer_copy`.
     Benchmarks {
         tasks: Vec<Task>,
         strategy: TuningStrategy,
     },
-    /// The deep check's memory sweeps and arithmetic on the first GPU, for this long.
+    /// The child runs the deep check's memory sweeps and arithmetic on the first GPU, for this
+    /// long.
     Load(Duration),
-    /// The deep check's copies between each GPU and the host, and between every two GPUs.
+    /// The child runs the deep check's copies between each GPU and the host, and between every two
+    /// GPUs.
     Links,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {
     pub benchmark: Benchmark,
-    /// The best configuration of an earlier search. Without one, the run searches.
+    /// An earlier search found this configuration to be the best. Without one, the run searches.
     pub config: Option<String>,
     /// The kernel has given right output on this model before.
     pub proven: bool,
@@ -42,21 +45,22 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     Started(Benchmark),
-    /// One configuration of a search.
+    /// A search has tried this configuration.
     Tried(String),
     Measured(Box<Measurement>),
-    /// One round of one part of the deep check.
+    /// One part of the deep check has finished a round.
     Checked(Box<Round>),
-    /// The memory that the deep check has taken to sweep.
+    /// The deep check has taken this much memory to sweep.
     Sweeping {
         bytes: u64,
     },
-    /// This card cannot run the benchmark.
+    /// This GPU cannot run the benchmark.
     Unsupported {
         benchmark: Benchmark,
         reason: String,
     },
-    /// The run's own use of the GPU. It comes last.
+    /// The run has ended in order, and no message follows. The statistics count its own use of the
+    /// GPU.
     Finished {
         statistics: Values<GpuField>,
     },
@@ -85,7 +89,7 @@ pub struct Round {
 }
 
 impl Measurement {
-    /// A measurement that started at `started` and ends now.
+    /// Makes a measurement that started at `started` and ends now.
     pub fn new(benchmark: Benchmark, started: Timestamp, value: Result<f64, String>) -> Self {
         Self {
             benchmark,
@@ -99,7 +103,7 @@ impl Measurement {
         }
     }
 
-    /// The result before any verdict. If the output was wrong, its reason says how.
+    /// Gives the result before any verdict. If the output was wrong, its reason says how.
     pub fn into_result(self, gpu: &Gpu) -> BenchResult {
         let value = self.value.as_ref().ok().copied();
         BenchResult {
@@ -115,7 +119,7 @@ impl Measurement {
     }
 }
 
-/// Why a run gave no results.
+/// A stop says why a run ended early.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Stop {
     #[error("{0}")]
@@ -131,7 +135,7 @@ pub enum Stop {
 impl Stop {
     pub const FAILURES: [&str; 3] = ["hung", "crashed", "error"];
 
-    /// The `reason` label.
+    /// Gives the value of the `reason` label.
     pub fn label(&self) -> &'static str {
         match self {
             Self::Skipped(skip) => skip.label(),
@@ -142,7 +146,7 @@ impl Stop {
     }
 }
 
-/// Why a GPU is left alone.
+/// A skip says why a GPU is left alone.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
 )]
@@ -176,7 +180,7 @@ pub enum Skip {
 }
 
 impl Skip {
-    /// The `reason` label.
+    /// Gives the value of the `reason` label.
     pub fn label(self) -> &'static str {
         match self {
             Self::Busy => "busy",

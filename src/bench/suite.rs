@@ -1,4 +1,4 @@
-//! The benchmarks, and what the rest of the program needs to know of each.
+//! Lists the benchmarks, with what the rest of the program needs to know of each.
 
 use std::fmt;
 use std::str::FromStr;
@@ -38,9 +38,9 @@ macro_rules! benchmarks {
         }
 
         impl Benchmark {
-            /// These are the short benchmarks, in the order of a run.
+            /// The short benchmarks run in this order.
             pub const ALL: [Self; [$($name),*].len()] = [$(Self::$short),*];
-            /// These are the parts of the deep check, which only `bench --deep` runs.
+            /// Only `bench --deep` runs these parts of the deep check.
             pub const DEEP: [Self; [$($deep_name),*].len()] = [$(Self::$deep),*];
 
             fn row(self) -> (&'static str, Family, Module, Option<&'static Method>) {
@@ -88,7 +88,7 @@ benchmarks! {
 }
 
 impl Benchmark {
-    /// The benchmark behind a result, if this release has it.
+    /// Gives the benchmark behind a result, if this release has it.
     pub fn of(result: &BenchResult) -> Option<Self> {
         let mut known = Self::ALL.into_iter().chain(Self::DEEP);
         known.find(|benchmark| benchmark.name() == result.benchmark)
@@ -106,7 +106,8 @@ impl Benchmark {
         self.row().2
     }
 
-    /// A part of the deep check has no method, since the check interleaves its parts itself.
+    /// Gives the method of a short benchmark. A part of the deep check has none, since the check
+    /// interleaves its parts itself.
     pub fn method(self) -> Option<&'static Method> {
         self.row().3
     }
@@ -123,7 +124,7 @@ impl Benchmark {
         format!("{METHOD_REVISION}-{:08x}", self.module().checksum())
     }
 
-    /// A latency is a time, where less is better. The other benchmarks give rates.
+    /// Tells whether the result is a time, where less is better. The other benchmarks give rates.
     pub fn is_latency(self) -> bool {
         self.family() == Family::Latency
     }
@@ -140,7 +141,7 @@ impl Benchmark {
         self.family() == Family::PeerCopy
     }
 
-    /// A transfer's data crosses PCIe or NVLink.
+    /// Tells whether the benchmark's data crosses PCIe or NVLink.
     pub fn is_transfer(self) -> bool {
         matches!(self.family(), Family::HostCopy | Family::PeerCopy)
     }
@@ -149,7 +150,7 @@ impl Benchmark {
         self.method().is_none()
     }
 
-    /// A result that says no more than what was measured on which GPU.
+    /// Makes a result that says no more than what was measured on which GPU.
     pub fn result_on(self, gpu: &Gpu, value: Option<f64>) -> BenchResult {
         BenchResult {
             gpu: gpu.uuid.clone(),

@@ -1,7 +1,11 @@
-//! Child processes that hold a vendor library, so that the daemon never does.
+//! Runs the child processes that load a vendor library, so that the daemon never loads one.
 //!
-//! The parent writes one request to the child's stdin and keeps the pipe open; the child answers
-//! with messages, one JSON line each. When that pipe closes, the child dies.
+//! The parent writes one request to the child's stdin and keeps the pipe open. The child answers
+//! with messages, one JSON line each, and dies when that pipe closes.
+//!
+//! One thread owns a [`Child`], whose `listen` and `stop` block for no longer than their timeout.
+//! In the child process, any thread may call [`Parent::send`], which blocks while the pipe is full.
+//! Its lock keeps lines whole, and no other lock is taken under it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -17,18 +21,19 @@ use rustix::process::{Signal, getpid, kill_process};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// This very binary with one of its hidden subcommands, even if its file has been replaced since.
+/// Gives a command that runs this very binary with one of its hidden subcommands. It works even if
+/// the binary's file has been replaced since the start.
 pub fn own_program(subcommand: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("gpuvitals").arg(subcommand);
     command
 }
 
-/// A running child that sends messages of type `M`. Dropping it kills the child.
+/// A `Child` is a running process that sends messages of type `M`. Dropping it kills the process.
 pub struct Child<M> {
     process: std::process::Child,
     pipe: BufReader<ChildStdout>,
-    /// The start of the next message.
+    /// The part of the next message that has arrived so far waits here.
     line: Vec<u8>,
     messages: PhantomData<M>,
 }
@@ -44,7 +49,8 @@ pub enum Received<M> {
 
 impl<M: DeserializeOwned> Child<M> {
     pub fn spawn(mut command: Command, request: &impl Serialize) -> io::Result<Self> {
-        // Its own process group keeps a terminal's Ctrl-C for the parent, which shuts down in order.
+        // Its own process group keeps a terminal's Ctrl-C for the parent, which shuts down in
+        // order.
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -88,8 +94,8 @@ impl<M> Child<M> {
         self.process.id()
     }
 
-    /// Kills the child and waits for it. `None` means that it is still there, stuck in the driver:
-    /// call again later, and start no other in its place.
+    /// Kills the child and waits for it. `None` means that it is still there, stuck in the driver.
+    /// In that case, call again later, and start no other child in its place.
     pub fn stop(&mut self, timeout: Duration) -> Option<ExitStatus> {
         // An error means that it is gone already.
         let _ = self.process.kill();
@@ -109,15 +115,16 @@ impl<M> Drop for Child<M> {
     }
 }
 
-/// The child's end of the pipes.
+/// The child process talks to its parent through this end of the pipes.
 pub struct Parent(Mutex<File>);
 
 impl Parent {
-    /// Reads the request, and from then on dies with the parent.
+    /// Reads the request, and makes this process die with its parent from then on.
     pub fn connect<R: DeserializeOwned>() -> io::Result<(Self, R)> {
         // Started through /proc/self/exe, the process would be listed as "exe".
         rustix::thread::set_name(c"gpuvitals")?;
-        // Vendor libraries print banners on stdout, so the messages move to a descriptor of their own.
+        // Vendor libraries print banners on stdout, so the messages move to a descriptor of their
+        // own.
         let pipe = rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?;
         rustix::stdio::dup2_stdout(io::stderr())?;
         let mut line = String::new();

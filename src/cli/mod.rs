@@ -1,14 +1,17 @@
-//! The command line: flags in, tables out. Each subcommand has a file of its own.
+//! Parses the command line and runs the subcommand, each of which has a file in `commands`.
 
 mod commands;
-pub mod flags;
-pub mod output;
+mod flags;
+mod output;
 
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use commands::*;
+
+use crate::bench::run_child as run_bench_child;
+use crate::probe::run_child as run_probe_child;
 
 /// NVIDIA GPU metrics for Prometheus, a one-second history, and benchmarks that find slow GPUs.
 #[derive(Parser)]
@@ -84,7 +87,7 @@ pub fn main(words: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
     let command = cli
         .command
         .unwrap_or_else(|| Command::Serve(Box::new(cli.serve)));
-    // For `bench`, 1 is a verdict on a GPU.
+    // For `bench`, the status 1 is a verdict on a GPU, so its errors need another.
     let failure = if matches!(command, Command::Bench(_)) {
         2
     } else {
@@ -106,10 +109,10 @@ pub fn main(words: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Health(args) => health::run(args),
         Command::Completions(args) => completions::run(args),
-        Command::Probe => crate::probe::run_child()
+        Command::Probe => run_probe_child()
             .map(|never| match never {})
             .map_err(Into::into),
-        Command::BenchRun => crate::bench::run_child()
+        Command::BenchRun => run_bench_child()
             .map(|()| ExitCode::SUCCESS)
             .map_err(Into::into),
     };
@@ -119,7 +122,8 @@ pub fn main(words: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
     })
 }
 
-/// clap's message and its tips, without the usage text, so that a log shows it whole.
+/// Puts clap's message and tips on one line, without the usage text, so that a log shows them
+/// whole.
 fn one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
     let paragraphs = text

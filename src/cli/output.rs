@@ -1,4 +1,4 @@
-//! Printing in the three formats of `--format`.
+//! Prints results in the three formats of `--format`.
 
 use std::io::{self, Write};
 use std::iter::once;
@@ -25,13 +25,13 @@ pub struct Output {
 
 pub enum Cell {
     Text(String),
-    /// Readable in a table, exact and in its base unit in CSV.
+    /// A number is made readable in a table. In CSV it is exact, and in its base unit.
     Number(f64, Unit),
     Empty,
 }
 
 impl Output {
-    /// Prints `json`, or else `rows` under `header`.
+    /// Prints `json` if that is the format, or else `rows` under `header`.
     pub fn print(
         self,
         json: &impl Serialize,

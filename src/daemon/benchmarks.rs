@@ -2,6 +2,10 @@
 //!
 //! One thread asks the scheduler, and starts a second for each run. There is never more than one
 //! run, and it ends within moments when the daemon stops or is told to release the driver.
+//!
+//! The run's thread holds the runner's lock throughout, and takes the host's locks under it. Other
+//! threads only try the runner's lock, so they never wait for a run. Dropping [`Benchmarks`] waits
+//! for both threads.
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -25,7 +29,7 @@ pub struct Options {
     pub claims: Claims,
 }
 
-/// Dropping it ends a run at once, and the scheduler.
+/// `Benchmarks` owns the scheduler's thread. Dropping it ends that thread, and any run at once.
 pub struct Benchmarks {
     shared: Arc<Shared>,
     pub scheduler: Thread,
@@ -62,7 +66,7 @@ impl Benchmarks {
         })
     }
 
-    /// While the driver is released, a run gives way and no other starts.
+    /// Notes whether the driver is released. While it is, a run gives way and no other starts.
     pub fn set_released(&self, is_released: bool) {
         self.shared.is_released.store(is_released, SeqCst);
     }
@@ -91,7 +95,8 @@ impl Drop for Benchmarks {
 }
 
 impl Shared {
-    /// A run that is stuck in the driver keeps its claim until this has reaped it.
+    /// Tells whether a run is under way or stuck in the driver. A stuck run keeps its claim until a
+    /// call of this has reaped it.
     fn is_running(&self) -> bool {
         match self.runner.try_lock() {
             Ok(mut idle) => idle.is_stuck(),
@@ -109,7 +114,7 @@ impl Shared {
                 let results = stored.read_new(data_dir);
                 self.host.scheduler().learn(results);
                 self.is_running();
-                // These may be a moment old. An examination reads the claims afresh.
+                // These may be a moment old, but a run reads the claims afresh.
                 let (claims, held) = (self.host.claims(), self.host.held());
                 let now = self.host.clock.now().monotonic;
                 let planned = self
@@ -172,7 +177,7 @@ impl Shared {
         }
     }
 
-    /// Counts an examination's own use of the GPU like any application's.
+    /// Counts a run's own use of the GPU like any application's.
     fn account(&self, gpu: &Gpu, outcome: &RunOutcome) {
         if outcome.statistics.is_empty() {
             return;
@@ -191,7 +196,8 @@ impl Shared {
     }
 }
 
-/// Ends a run when the daemon stops or releases the driver, or when a pod or a job is given one of its GPUs.
+/// This observer ends a run when the daemon stops or releases the driver, or when a pod or a job is
+/// given one of its GPUs.
 struct Abort<'a>(&'a Shared, &'a PlannedRun);
 
 impl RunObserver for Abort<'_> {
@@ -209,7 +215,7 @@ impl RunObserver for Abort<'_> {
     }
 }
 
-/// A place in the history's benchmark results.
+/// `Stored` remembers how far the history's benchmark results have been read.
 #[derive(Default)]
 struct Stored {
     reader: Option<Reader>,
@@ -217,7 +223,8 @@ struct Stored {
 }
 
 impl Stored {
-    /// The history reports its own failures; the results are read once it has recovered.
+    /// Gives the results that were stored since the last call. The history reports its own
+    /// failures, and the results are read once it has recovered.
     fn read_new(&mut self, data_dir: &Path) -> Vec<BenchResult> {
         let reader = self.reader.take().or_else(|| Reader::open(data_dir).ok());
         let Some(Ok((results, after))) = reader

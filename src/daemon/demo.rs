@@ -1,4 +1,4 @@
-//! The demo's application: a simulated training run on four ranks.
+//! Simulates the demo's application, which is a training run on four ranks.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use crate::apps::{Amount, Apps, Instruction, Push};
 
 const RANKS: u32 = 4;
 
-/// Pushes each rank's values, `elapsed` into the run.
+/// Pushes each rank's values as they are when the run has lasted for `elapsed`.
 pub fn push(apps: &Apps, elapsed: Duration) {
     for rank in 0..RANKS {
-        // It is refused only when real applications have taken all the room.
+        // A push is refused only when real applications have taken all the room.
         let _ = apps.accept(&values(rank, elapsed));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 pub const TRIM_EVERY: Duration = Duration::from_secs(10);
 
-/// Call it before the first thread starts.
+/// Makes all threads share one arena. Call it before the first thread starts.
 pub fn share_one_arena() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it sets a number, and takes no pointer.

@@ -1,7 +1,9 @@
-//! Wiring and shutdown: the sources feed the host, and the listeners read it.
+//! Starts the daemon's parts, connects them, and shuts them down. The sources feed the host, and
+//! the listeners read it.
 //!
 //! One thread serves every connection and the signals. Whatever may wait for the driver or the disk
-//! has a thread or a process of its own.
+//! has a thread or a process of its own. The threads share their state through [`Host`], whose
+//! module gives the order of its locks.
 
 mod benchmarks;
 mod demo;
@@ -80,7 +82,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         bench.timing.every = Timing::NEVER;
         sources.sources.holders.clear();
     }
-    let about = host::Options {
+    let host_options = host::Options {
         name: hostname(),
         is_demo: options.demo,
         data_dir: options.data_dir,
@@ -88,7 +90,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         timing: bench.timing,
         needs_peer: bench.settings.needs_peer(),
     };
-    let host = Host::open(about, sources.accounting(), Arc::new(SystemClock))?;
+    let host = Host::open(host_options, sources.accounting(), Arc::new(SystemClock))?;
     fs::create_dir_all(run_dir).map_err(|error| {
         anyhow!("cannot create {run_dir:?}: {error}; choose another directory with --run-dir")
     })?;
@@ -126,7 +128,8 @@ async fn serve(options: Options) -> anyhow::Result<()> {
                 benchmarks.set_released(true);
                 is_releasing = true;
             }
-            // The probe goes last, since its going is what tells the operator that the driver is free.
+            // The probe goes last, since its going is what tells the operator that the driver is
+            // free.
             () = tokio::time::sleep(RELEASE_POLL), if is_releasing => {
                 is_releasing = benchmarks.holds_driver();
                 if !is_releasing {
@@ -180,7 +183,8 @@ fn serve_pushes(
     Ok(socket)
 }
 
-/// As dcgm-exporter has it: in a pod, the system's name is the pod's, and `NODE_NAME` is the host's.
+/// Gives the host's name as dcgm-exporter does. In a pod, the system's name is the pod's, and
+/// `NODE_NAME` is the host's.
 fn hostname() -> String {
     let node = std::env::var("NODE_NAME")
         .ok()

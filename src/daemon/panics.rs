@@ -1,5 +1,5 @@
-//! A daemon that has lost a thread would go on serving values that look well. So a panic on any
-//! thread stops it, and its supervisor starts it again.
+//! Stops the daemon when any thread panics, so that its supervisor starts it again. A daemon that
+//! has lost a thread would otherwise go on serving values that look healthy.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;

@@ -1,6 +1,7 @@
 //! Reads each source of workloads on a thread of its own, so that none can delay a tick.
 //!
-//! The threads stop reading once the host is gone. Nobody waits for them, since a source may hang.
+//! A thread holds no lock while it reads, and then takes the host's locks one at a time. The
+//! threads stop reading once the host is gone. Nobody waits for them, since a source may hang.
 
 use std::io;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ pub struct Options {
     pub sources: Sources,
     pub limits: Limits,
     pub claims: Claims,
-    /// This is the time between two readings.
+    /// The probe reads the GPUs this often.
     pub interval: Duration,
 }
 
@@ -104,7 +105,7 @@ fn handle(host: &Host, origin: Origin, listing: Listing) {
     let has_changed = host.accounting().handle(origin, listing, host.clock.now());
     match problem {
         _ if !has_changed => {}
-        // That is how most containers run.
+        // Most containers run like that, so it is no cause for a warning.
         Some(problem) if origin == Origin::PROC => tracing::info!("{problem}"),
         Some(problem) => tracing::warn!("no benchmark will run: {problem}"),
         None => tracing::info!(source = origin.0, "workloads can be read again"),

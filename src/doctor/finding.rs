@@ -1,4 +1,4 @@
-//! One line of `gpuvitals doctor`.
+//! Defines a finding, which is one line of `gpuvitals doctor`.
 
 use serde::{Serialize, Serializer};
 
@@ -6,12 +6,12 @@ use crate::probe::Failure;
 
 #[derive(Serialize)]
 pub struct Finding {
-    /// The GPUs that it holds for; none for the host.
+    /// The finding holds for the GPUs with these indices, or for the host if there are none.
     pub gpus: Vec<u32>,
     pub subject: String,
     pub status: Status,
     pub detail: String,
-    /// The readings that it costs.
+    /// These readings are missing because of it.
     pub readings: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The findings on the driver, the GPUs and their readings.
+//! Checks the driver, the GPUs and their readings.
 
 use std::path::Path;
 use std::time::Duration;
@@ -80,7 +80,7 @@ fn summary(seen: &GpuSurvey) -> Finding {
     }
 }
 
-/// One finding for each group and cause.
+/// Gives a finding for each group and cause of missing readings.
 fn gaps(seen: &GpuSurvey) -> Vec<Finding> {
     let mut causes: Vec<((Group, Failure), Vec<String>)> = Vec::new();
     for (group, gap) in &seen.gaps {

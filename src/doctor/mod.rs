@@ -1,4 +1,4 @@
-//! What works on this host, what does not, and why.
+//! Finds out what works on this host, what does not, and why.
 
 mod finding;
 mod gpus;

@@ -1,4 +1,4 @@
-//! The findings on the sources of workloads.
+//! Checks the sources of workloads.
 
 use std::time::Duration;
 

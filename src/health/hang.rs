@@ -1,19 +1,21 @@
-//! A hung job. A kernel that waits for a lost rank keeps its GPU fully utilized, while memory traffic
-//! stops and the power falls and stays flat.
+//! Detects a hung job. A kernel that waits for a lost rank keeps its GPU fully utilized, while
+//! memory traffic stops and the power falls and stays flat.
 
 use std::time::Duration;
 
 use crate::model::catalogue::readings::*;
 use crate::model::{Frame, GpuSnapshot, Metric, Workload};
 
-/// How long the signs must last. With the seconds in which readings settle, that is under a minute.
+/// The signs must last this long. With the seconds in which readings settle, that is under a
+/// minute.
 const LASTING: Duration = Duration::from_secs(40);
 /// A GPU has worked if it was busy for this long, with pauses of less than [`MEMORY`] in between.
 const LEAST_WORK: Duration = Duration::from_secs(5);
 const MEMORY: Duration = Duration::from_mins(10);
 /// The working power is a mean over about this time.
 const RECENT_SECONDS: f64 = 30.0;
-/// The power must fall below this share of the working power, and vary by less than the next.
+/// The power must fall below the first share of the working power, and vary by no more than the
+/// second share of itself.
 const MOST_POWER: f64 = 0.75;
 const MOST_VARIATION: f64 = 0.1;
 /// Where GPM reports them, these show a kernel that computes without touching memory.
@@ -25,11 +27,11 @@ const ARITHMETIC: [&Metric; 4] = [
 ];
 const MOST_ARITHMETIC: f64 = 0.0005;
 
-/// What one GPU's readings have shown so far. Times are monotonic.
+/// A `Stall` follows the signs of a hang in one GPU's readings. Its times are monotonic.
 #[derive(Debug, Default)]
 pub struct Stall {
     work: Option<Work>,
-    /// The start of the present stall, and its least and greatest power.
+    /// The tuple has the start of the present stall, and its least and greatest power.
     flat: Option<(Duration, f64, f64)>,
 }
 
@@ -70,7 +72,7 @@ impl Stall {
         }
     }
 
-    /// Whether the GPU has shown every sign of a hang for long enough.
+    /// Tells whether the GPU has shown every sign of a hang for long enough.
     pub fn is_lasting(&self, now: Duration) -> bool {
         let (Some(work), Some((start, _, watts))) = (&self.work, self.flat) else {
             return false;
@@ -80,8 +82,8 @@ impl Stall {
 }
 
 /// Tells whether the job on `gpu` hangs. The job is also on every other GPU of `all` where one of
-/// its workloads has a process. While one of those does anything else, such as writing a checkpoint,
-/// the others may rightly wait for it.
+/// its workloads has a process. While one of those does anything else, such as writing a
+/// checkpoint, the others may rightly wait for it.
 pub fn is_hung(gpu: &GpuSnapshot, all: &[GpuSnapshot]) -> bool {
     let is_in_job = |other: &&GpuSnapshot| users(gpu).any(|own| users(other).any(|its| its == own));
     gpu.is_stalled && all.iter().filter(is_in_job).all(|other| other.is_stalled)

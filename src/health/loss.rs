@@ -1,13 +1,14 @@
-//! Small losses of speed, judged by the noise of the card's own first runs.
+//! Judges small losses of speed by the noise of the GPU's own first runs.
 
-/// However steady a card is, a loss up to this is no finding.
+/// However steady a GPU is, a loss up to this is not a finding.
 const LEAST_ALLOWED: f64 = 0.02;
 /// Ten runs give only a rough idea of the noise, so the margin is wide.
 const DEVIATIONS: f64 = 5.0;
 /// Fewer runs say too little about the noise.
 const LEAST_RUNS: usize = 8;
 
-/// The share of its baseline that a benchmark may lose, given the results that make the baseline.
+/// Gives the share of its baseline that a benchmark may lose, from the results that make the
+/// baseline.
 pub fn allowed(baseline: &[f64]) -> Option<f64> {
     let runs = baseline.len() as f64;
     let mean = baseline.iter().sum::<f64>() / runs;
@@ -16,7 +17,7 @@ pub fn allowed(baseline: &[f64]) -> Option<f64> {
     (baseline.len() >= LEAST_RUNS).then(|| LEAST_ALLOWED.max(DEVIATIONS * noise))
 }
 
-/// Whether the last two results have both lost more than is allowed.
+/// Tells whether the last two results have both lost more than is allowed.
 pub fn is_repeated(usual: f64, allowed: f64, last_two: [f64; 2]) -> bool {
     last_two.iter().all(|value| 1.0 - value / usual > allowed)
 }

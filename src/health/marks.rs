@@ -1,4 +1,5 @@
-//! A few words for each thing on the host that needs attention, as the status page shows them.
+//! Finds a few words for each thing on the host that needs attention, as the status page shows
+//! them.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What needs an operator's attention. The rules are pure functions of values and a time.
+//! Decides what needs an operator's attention. The rules are pure functions of values and a time.
 
 pub mod hang;
 pub mod loss;

@@ -1,4 +1,7 @@
-//! The history's writer, with what readers need to know of the records that are not yet committed.
+//! Wraps the history's writer, and tells readers whether records are still waiting for a commit.
+//!
+//! Any thread may record without waiting for the disk. A flush does wait for it, and holds the one
+//! lock meanwhile, so that a second flush cannot return before the first one's commit.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
@@ -30,7 +33,7 @@ impl Journal {
         }
     }
 
-    /// It never waits for the disk.
+    /// Hands a record to the writer, and never waits for the disk.
     pub fn record(&self, record: &Record) {
         self.writer.record(record);
         self.is_dirty.store(true, SeqCst);
@@ -50,7 +53,7 @@ impl Journal {
 
     /// Lets a query see all that was recorded before it. It waits for the disk.
     pub fn flush(&self) {
-        let _turn = self.flushing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _flushing = self.flushing.lock().unwrap_or_else(PoisonError::into_inner);
         let runs = self.runs_recorded.load(SeqCst);
         if self.is_dirty.swap(false, SeqCst) {
             // The history reports its own failures, and what it has stored can still be read.

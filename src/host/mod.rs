@@ -1,4 +1,4 @@
-//! All that the daemon knows of its host. Every record comes in through [`Host::record`], and
+//! Holds all that the daemon knows of its host. Every record comes in through [`Host::record`], and
 //! everything that is shown goes out through [`Host::snapshot`].
 //!
 //! Any thread may call either, and neither waits for the disk or the driver. Each part has a lock
@@ -44,7 +44,7 @@ pub struct Host {
     accounting: Mutex<Accounting>,
     scheduler: Mutex<Scheduler>,
     claims: Mutex<Arc<[Claim]>>,
-    /// Without this, an older frame of the applications could replace a newer one.
+    /// Without this lock, an older frame of the applications could replace a newer one.
     apps_order: Mutex<()>,
 }
 
@@ -121,7 +121,8 @@ impl Host {
         snapshot
     }
 
-    /// A push shows in the very next snapshot. Its frame is not stored, since it is off the grid.
+    /// Takes the latest pushes, so that each shows in the very next snapshot. Their frame is not
+    /// stored, since it is off the grid.
     fn take_recent_pushes(&self) {
         let _order = lock(&self.apps_order);
         if let Some((frame, runs)) = self.apps.take_changes() {

@@ -7,7 +7,7 @@ use crate::apps::{Apps, Push, RunStore, limits};
 use crate::history::{self, Reader};
 use crate::model::{AppRun, Clock, Record, Timestamp};
 
-/// The account of pushes, carrying on from the runs that an earlier daemon stored.
+/// Makes the account of pushes, which carries on from the runs that an earlier daemon stored.
 pub fn resume_apps(journal: Arc<Journal>, clock: Arc<dyn Clock>) -> Apps {
     let mut runs = StoredRuns {
         journal,
@@ -28,7 +28,8 @@ struct StoredRuns {
 }
 
 impl StoredRuns {
-    /// Pushes go on while the disk fails; their runs then count as new.
+    /// Runs a query, and gives the default if it fails. So pushes go on while the disk fails, and
+    /// their runs then count as new.
     fn read<T: Default>(&mut self, query: impl FnOnce(&Reader) -> history::Result<T>) -> T {
         let reader = self.reader.take();
         let reader = reader.map_or_else(|| Reader::open(&self.journal.dir), Ok);

@@ -1,7 +1,7 @@
-//! One rank's counters, in a file that its processes and the relay all map into memory.
+//! Keeps one rank's counters in a file that its processes and the relay all map into memory.
 //!
-//! This file is compiled into the binary and into the library, so it uses the standard library only.
-//! Counting takes no lock and no system call, and what was counted outlives a killed process.
+//! This file is compiled into the binary and into the library, so it uses the standard library
+//! only. Counting takes no lock and no system call, and what was counted outlives a killed process.
 #![allow(unsafe_code, dead_code)]
 
 use std::ffi::{c_int, c_void};
@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
-/// The variable that names the folder of the library, the ranks' files and the relay's socket.
+/// This variable names the folder of the library, the ranks' files and the relay's socket.
 pub const FOLDER_VARIABLE: &str = "GPUVITALS_RUN_FOLDER";
-/// The variable that names the CUPTI to load if the program has none of its own.
+/// This variable names the CUPTI to load if the program has none of its own.
 pub const CUPTI_VARIABLE: &str = "GPUVITALS_CUPTI";
 /// A rank's file has this name, followed by the rank's number.
 pub const RANK_FILE: &str = "rank-";
@@ -49,7 +49,7 @@ impl Total {
 #[repr(C)]
 pub struct Kernel {
     pub total: Total,
-    /// 0 until the name has been written.
+    /// The length stays 0 until the name has been written.
     length: AtomicU64,
     name: [AtomicU8; NAME_BYTES],
 }
@@ -63,15 +63,15 @@ impl Kernel {
 
 #[repr(C)]
 pub struct Counters {
-    /// The processes that have begun to count and have not exited in order.
+    /// This many processes have begun to count and have not exited in order.
     pub processes: AtomicU64,
-    /// The UUID of the first GPU that memory was allocated on, in two big-endian halves.
+    /// The first GPU that memory was allocated on has this UUID, in two big-endian halves.
     pub gpu: [AtomicU64; 2],
     operations: [(Total, AtomicU64); Operation::OnDevice as usize + 1],
-    /// The device time of NCCL's kernels, and that of all others.
+    /// NCCL's kernels add their device time to `communication`, and all others to `computation`.
     pub communication: Total,
     pub computation: Total,
-    /// The work on the device whose name found no room.
+    /// Work on the device is counted here if there is no room for its name.
     pub unnamed: Total,
     kernels_used: AtomicU64,
     kernels: [Kernel; KERNELS],
@@ -111,12 +111,13 @@ impl Counters {
         }
     }
 
-    /// The calls of one kind, and the bytes that they copied.
+    /// Gives the total of one kind of call, and the bytes that those calls copied.
     pub fn of(&self, operation: Operation) -> &(Total, AtomicU64) {
         &self.operations[operation as usize]
     }
 
-    /// Two processes that meet a new kernel at the same moment may each list it.
+    /// Lists the kernels so far. Two processes that meet a new kernel at the same moment may each
+    /// add it.
     pub fn kernels(&self) -> &[Kernel] {
         &self.kernels[..KERNELS.min(self.kernels_used.load(Relaxed) as usize)]
     }
@@ -138,7 +139,8 @@ impl Counters {
     }
 }
 
-/// The relay's socket in the open `folder`. The folder's own path may be too long for an address.
+/// Gives the path of the relay's socket in the open `folder`, whose own path may be too long for a
+/// socket's address.
 pub fn socket_in(folder: &File) -> PathBuf {
     format!("/proc/self/fd/{}/relay.sock", folder.as_raw_fd()).into()
 }

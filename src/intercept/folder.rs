@@ -1,4 +1,4 @@
-//! The private folder that holds the library, beside a link to the real driver.
+//! Makes the private folder that holds the library, beside a link to the real driver.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, OsStr, c_void};
@@ -16,7 +16,8 @@ const CONTENTS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1")
 
 pub fn make() -> anyhow::Result<TempDir> {
     let driver = find_driver().context("there is no CUDA driver")?;
-    // Memory is best, since the counters change all the time. Containers forbid running from there.
+    // Memory is the best place, since the counters change all the time, but containers forbid
+    // running code from there.
     let in_memory = make_in("/dev/shm".as_ref(), &driver);
     in_memory.or_else(|_| {
         let temporary = std::path::absolute(std::env::temp_dir())?;
@@ -26,10 +27,10 @@ pub fn make() -> anyhow::Result<TempDir> {
     })
 }
 
-/// The file that the loader would give the program.
+/// Finds the driver's file that the loader would give the program.
 fn find_driver() -> anyhow::Result<PathBuf> {
-    // SAFETY: loading the driver starts nothing; `cuInit` would. `place` is written in full, and its
-    // name lives as long as the library.
+    // SAFETY: loading the driver starts nothing; `cuInit` would. `place` is written in full, and
+    // its name lives as long as the library.
     unsafe {
         let driver = Library::new(LIBRARY).map_err(|error| anyhow!(error))?;
         let function = *driver.get::<*const c_void>(c"cuInit")?;

@@ -1,4 +1,4 @@
-//! Counters from a CUDA program that calls no client, for `gpuvitals run`.
+//! Collects counters from a CUDA program that calls no client, for `gpuvitals run`.
 //!
 //! The `library` stands in front of the driver in each of the program's processes, and adds to the
 //! `counters` in a private folder. The `relay` is a process beside the program that pushes them.

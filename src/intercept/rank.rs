@@ -1,4 +1,4 @@
-//! One rank's counters, as a push.
+//! Turns one rank's counters into a push.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
@@ -16,7 +16,7 @@ use crate::model::Uuid;
 
 pub struct Rank {
     counters: &'static Counters,
-    /// The name under which each of the counters' kernels is pushed. It never changes, since the
+    /// Each kernel in the counters is pushed under its name here. That never changes, since the
     /// daemon would count a kernel's time again under a second name.
     names: BTreeMap<usize, String>,
 }
@@ -130,8 +130,8 @@ impl Rank {
     }
 }
 
-/// A kernel's name as its source has it, without its parameters. PyTorch's namespaces are left
-/// out, since they would fill the room that the telling part of a name needs.
+/// Gives a kernel's name as its source has it, without its parameters. PyTorch's namespaces are
+/// left out, since they would fill the room that the telling part of a name needs.
 fn readable(mangled: &[u8]) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
     // A plain name such as `f` would be read as a type.
@@ -166,7 +166,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..Default::default()
+        })]
         #[test]
         fn any_name_can_be_pushed(mangled in "(_Z)?([NIETSLv_0-9]|.){1,300}") {
             let name = readable(mangled.as_bytes());

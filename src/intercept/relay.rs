@@ -1,7 +1,12 @@
-//! The process that pushes a program's counters, and removes their folder when the program ends.
+//! Runs the process that pushes a program's counters, and removes their folder when the program
+//! ends.
 //!
-//! It is no child of the program and is not in its session, so the program never meets it in a
-//! `wait`, and a signal to the program's group does not reach it.
+//! The relay is not a child of the program and is not in its session, so the program never meets it
+//! in a `wait`, and a signal to the program's group does not reach it.
+//!
+//! Its main thread pushes, and may wait for the daemon. A second thread accepts the connections of
+//! exiting processes, and a third waits for the program's end. Both wake the main thread through a
+//! channel, and there is no lock.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -45,24 +50,24 @@ pub(super) fn start(folder: &Path, options: Options) -> io::Result<()> {
     }
 }
 
-/// The body of the relay. Its standard input is the listening socket.
+/// Runs the relay until the program ends. Its standard input is the listening socket.
 pub fn run(folder: &Path, program: Pid, options: &Options) -> io::Result<()> {
     rustix::thread::set_name(c"gpuvitals")?;
     close_inherited()?;
     let listener = UnixListener::from(rustix::io::dup(io::stdin())?);
     let pidfd = pidfd_open(program, PidfdFlags::empty()).ok();
     detach()?;
-    let (tell, events) = mpsc::channel();
-    let tell_end = tell.clone();
+    let (sender, events) = mpsc::channel();
+    let end_sender = sender.clone();
     thread::Builder::new().spawn(move || {
         let mut connections = listener.incoming().flatten();
-        connections.try_for_each(|connection| tell.send(Event::Exiting(connection)))
+        connections.try_for_each(|connection| sender.send(Event::Exiting(connection)))
     })?;
     thread::Builder::new().spawn(move || {
         wait_for_end(program, pidfd);
         // Whoever reads the program's errors must not wait for a daemon that is slow.
         let _ = rustix::stdio::dup2_stderr(io::stdout());
-        tell_end.send(Event::Ended)
+        end_sender.send(Event::Ended)
     })?;
     let mut relay = Relay::default();
     loop {
@@ -94,7 +99,8 @@ fn wait_for_end(program: Pid, pidfd: Option<OwnedFd>) {
     }
 }
 
-/// Whoever waits for the program to close a pipe or to drop a lock must not wait for the relay.
+/// Closes the inherited descriptors. Whoever waits for the program to close a pipe or to drop a
+/// lock must not wait for the relay.
 #[allow(unsafe_code)]
 fn close_inherited() -> io::Result<()> {
     let open = fs::read_dir("/proc/self/fd")?.flatten();
@@ -133,7 +139,7 @@ struct Relay {
 struct Reported {
     rank: Rank,
     link: Link,
-    /// The last push that the daemon took.
+    /// The daemon took this push last.
     sent: Option<Push>,
 }
 

@@ -1,5 +1,8 @@
-//! The deep check on demand. The check runs on a thread of its own, while the caller's thread reads
-//! who holds the GPUs and shows the progress.
+//! Runs the deep check on demand.
+//!
+//! The check runs on a thread of its own, while the caller's thread reads who holds the GPUs and
+//! shows the progress. The list of holders has a lock, which is not held while the sources are
+//! read.
 
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
@@ -24,7 +27,7 @@ const GROUPS: &[Group] = &[
 
 struct Watcher<'a> {
     progress: &'a dyn Progress,
-    /// This is the last list of the pods and jobs that hold GPUs.
+    /// These pods and jobs held GPUs when the sources were last read.
     holders: Mutex<Listing>,
 }
 
@@ -83,9 +86,9 @@ impl OnDemand {
         let holders = Mutex::new(sources.read_within(settings.timeout));
         let (watcher, start) = (Watcher { progress, holders }, Instant::now());
         thread::scope(|scope| {
-            let (tell, ended) = mpsc::channel();
+            let (sender, ended) = mpsc::channel();
             let (check, claims, watcher) = (&check, &self.claims, &watcher);
-            scope.spawn(move || tell.send(check.run(claims, settings, watcher)));
+            scope.spawn(move || sender.send(check.run(claims, settings, watcher)));
             loop {
                 progress.show(
                     "deep check",

@@ -1,5 +1,5 @@
-//! The benchmarks that an operator asks for now: which GPUs they run on, where their results go, and
-//! what they come to.
+//! Runs the benchmarks that an operator asks for now. It chooses their GPUs, stores their results,
+//! and says what they come to.
 
 mod deep;
 mod short;
@@ -18,9 +18,9 @@ use crate::model::{BenchResult, Gpu, HARDWARE_XIDS, Selection, Verdict};
 use crate::probe::{self, GpuSurvey, Group};
 use crate::reservations::Claims;
 
-/// This is whoever waits for the benchmarks. Any thread may call it.
+/// `Progress` keeps whoever waits for the benchmarks informed. Any thread may call it.
 pub trait Progress: Sync {
-    /// `steps` are those that are done, and those in all.
+    /// Shows how far the work is. `steps` has the number that are done, and the number in all.
     fn show(&self, title: &str, steps: (u64, u64), message: &str);
     fn warn(&self, line: &str);
     fn is_interrupted(&self) -> bool;
@@ -31,17 +31,17 @@ pub struct Report {
     #[serde(flatten)]
     pub gpu: Gpu,
     pub results: Vec<BenchResult>,
-    /// Why this card cannot run the other benchmarks.
+    /// The GPU cannot run these benchmarks, each for the reason given.
     pub unsupported: BTreeMap<Benchmark, String>,
-    /// Why there are no results.
+    /// The error says why results are missing, or were not stored.
     pub error: Option<String>,
-    /// What NVML showed during the deep check.
+    /// NVML showed these values during the deep check.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<Vitals>,
 }
 
 impl Report {
-    /// The XIDs of the deep check that point to the hardware.
+    /// Gives the XIDs of the deep check that point to the hardware.
     pub fn hardware_xids(&self) -> impl Iterator<Item = u32> {
         let seen = |code: &u32| (self.load.iter()).any(|load| load.xids.contains(&(*code).into()));
         HARDWARE_XIDS.into_iter().filter(seen)
@@ -52,7 +52,7 @@ pub enum Conclusion {
     Healthy,
     /// A GPU is slow or wrong.
     Faulty,
-    /// None is, but one could not be examined.
+    /// No GPU is slow or wrong, but one could not be benchmarked.
     Incomplete,
 }
 
@@ -61,9 +61,9 @@ pub struct OnDemand {
     runner: Runner,
     claims: Claims,
     rootfs: PathBuf,
-    /// These are the chosen GPUs, as they were at the start.
+    /// The survey at the start found the chosen GPUs in this state.
     seen: Arc<[GpuSurvey]>,
-    /// This many cards that should be examined are on the PCI bus, and not listed by the driver.
+    /// This many GPUs that should be benchmarked are on the PCI bus, but not listed by the driver.
     missing: usize,
 }
 
@@ -74,12 +74,12 @@ impl OnDemand {
         claims: Claims,
         rootfs: &Path,
     ) -> anyhow::Result<Self> {
-        let mut survey = probe::survey(rootfs, Group::GLANCE, settings.timeout)?;
+        let mut survey = probe::survey(rootfs, Group::USAGE, settings.timeout)?;
         let chosen = gpus.resolve(&survey.inventory())?;
         survey.gpus.retain(|seen| chosen.contains(&seen.gpu));
         survey
             .unlisted
-            .retain(|card| gpus.is_all() && card.binding.is_expected());
+            .retain(|pci_gpu| gpus.is_all() && pci_gpu.binding.is_expected());
         if !settings.force {
             // An unwritable history shows now, and not after the runs.
             history::add_benchmark_results(&settings.data_dir, &[], &[])?;
@@ -94,7 +94,8 @@ impl OnDemand {
         })
     }
 
-    /// A fault outranks everything else. Without one, a GPU that is missing is an error.
+    /// Sums up the reports. A fault outranks everything else. Without one, a GPU that is missing is
+    /// an error.
     pub fn conclude(&self, reports: &[Report]) -> anyhow::Result<Conclusion> {
         let is_faulty = |report: &Report| {
             let mut results = report.results.iter();
@@ -153,7 +154,7 @@ impl OnDemand {
     }
 }
 
-/// Why a GPU cannot be examined at all.
+/// Says why a GPU cannot be benchmarked at all, if it cannot.
 fn obstacle(seen: &GpuSurvey) -> Option<Stop> {
     match (&seen.trouble, seen.occupancy.mig) {
         (Some(trouble), _) => Some(Stop::Failed(trouble.clone())),

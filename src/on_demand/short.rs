@@ -1,4 +1,4 @@
-//! The short benchmarks on demand.
+//! Runs the short benchmarks on demand.
 
 use std::time::{Duration, Instant};
 
@@ -7,8 +7,8 @@ use crate::bench::{Benchmark, Message, RunObserver, RunOutcome, Skip, Stop, choo
 use crate::model::Gpu;
 use crate::probe::GpuSurvey;
 
-/// Long enough for the daemon to finish a run with tuning.
-const WAIT_FOR_TURN: Duration = Duration::from_secs(60);
+/// The wait is long enough for the daemon to finish a run with tuning.
+const WAIT_FOR_OTHER_RUN: Duration = Duration::from_secs(60);
 
 impl OnDemand {
     /// Runs the short benchmarks on one GPU after the other.
@@ -34,7 +34,7 @@ impl OnDemand {
         self.keep(gpu, found.results, found.unsupported, found.stop)
     }
 
-    /// Whether what later GPUs showed could change the verdict on this one.
+    /// Tells whether what later GPUs showed could change the verdict on this one.
     fn is_outdated(&self, report: &Report) -> bool {
         let (baselines, gpu) = (&self.baselines, &report.gpu);
         let chosen: Vec<Benchmark> = self.runner.settings.chosen().collect();
@@ -70,7 +70,9 @@ impl OnDemand {
                 _ if !outcome.results.is_empty() || self.runner.is_stuck() => {
                     return outcome;
                 }
-                Some(Stop::Skipped(Skip::OtherBenchmark)) if start.elapsed() < WAIT_FOR_TURN => {
+                Some(Stop::Skipped(Skip::OtherBenchmark))
+                    if start.elapsed() < WAIT_FOR_OTHER_RUN =>
+                {
                     steps.say("waiting for another benchmark");
                     // Two commands that wait for each other must not keep in step.
                     std::thread::sleep(Duration::from_millis(
@@ -97,7 +99,7 @@ impl OnDemand {
     }
 }
 
-/// This counts the benchmarks of one GPU as they end.
+/// `Steps` counts the benchmarks of one GPU as they end.
 struct Steps<'a> {
     progress: &'a dyn Progress,
     title: String,

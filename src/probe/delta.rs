@@ -1,3 +1,5 @@
+//! Shortens the probe child's messages.
+//!
 //! A group mostly has the same series at each read. So after the first time the child sends only
 //! their values, and the parent puts the names and labels back.
 
@@ -8,8 +10,8 @@ use super::Group;
 use super::protocol::{GpuMessage, Report};
 use crate::model::Sample;
 
-/// The last samples that were sent in full, by the GPU's index and the group. Both ends keep one,
-/// and show it every message.
+/// The codec remembers the last samples that were sent in full, for each GPU index and group. Each
+/// end of the pipe keeps one, and passes every message through it.
 #[derive(Default)]
 pub struct DeltaCodec(HashMap<(u32, Group), Vec<Sample>>);
 

@@ -1,4 +1,4 @@
-//! Eight simulated GPUs under changing load. No value here was measured.
+//! Simulates eight GPUs under changing load. No value here was measured.
 
 use std::f64::consts::TAU;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -69,8 +69,8 @@ pub(super) fn run(options: &Options, sink: &Sink, orders: &Receiver<Order>) {
     }
 }
 
-/// The load and the memory in use: four GPUs train and pause for checkpoints, two serve requests,
-/// one runs short jobs, and one is idle.
+/// Gives a GPU's load and its memory in use. Four GPUs train and pause for checkpoints, two serve
+/// requests, one runs short jobs, and one is idle.
 fn work(index: u32, time: f64) -> (f64, f64) {
     let wave = |period: f64| (TAU * time / period + f64::from(index)).sin();
     let (load, share) = match index {
@@ -83,7 +83,8 @@ fn work(index: u32, time: f64) -> (f64, f64) {
     (load, share * MEMORY)
 }
 
-/// The demo's workloads know them by their ids. GPU 5 is shared.
+/// Gives a GPU's processes, which the demo's workloads recognise by their ids. Two of them share
+/// GPU 5.
 fn processes(index: u32, load: f64, memory: f64) -> Vec<Process> {
     let shares: &[f64] = match index {
         _ if memory == 0.0 => &[],
@@ -101,7 +102,7 @@ fn processes(index: u32, load: f64, memory: f64) -> Vec<Process> {
 
 #[derive(Clone, Default)]
 struct Model {
-    /// The load as the heat sink has felt it.
+    /// The heat follows the load with a delay, as a heat sink does.
     heat: Option<f64>,
     joules: f64,
     link_bytes: f64,

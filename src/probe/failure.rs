@@ -1,4 +1,4 @@
-//! Why a reading has no value.
+//! Sorts NVML's errors into the reasons why a reading has no value.
 
 use std::fmt;
 
@@ -7,26 +7,26 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Failure {
-    /// Not on this GPU, or not in its present mode.
+    /// This GPU does not have the reading, or not in its present mode.
     Unsupported,
     /// The driver's library lacks the call.
     OldDriver,
     Denied,
     /// The call succeeded with a value outside the metric's range.
     Implausible,
-    /// NVML's code of an error that may pass.
+    /// The call failed with this NVML code, and may work again later.
     Failed(u32),
-    /// NVML's code of an error that concerns the whole GPU.
+    /// The call failed with this NVML code, which concerns the whole GPU.
     Lost(u32),
 }
 
 impl Failure {
-    /// Whether the reading is one that this host never has, as against one that went wrong.
+    /// Tells whether the reading is one that this host never has, rather than one that went wrong.
     pub fn is_absence(self) -> bool {
         matches!(self, Self::Unsupported | Self::OldDriver)
     }
 
-    /// The `reason` label.
+    /// Gives the value of the `reason` label.
     pub fn reason(self) -> &'static str {
         match self {
             Self::Unsupported | Self::OldDriver => "unsupported",

@@ -1,4 +1,4 @@
-//! The groups of readings, and when each is read.
+//! Defines the groups of readings, and when each is read.
 
 use std::time::Duration;
 
@@ -32,18 +32,18 @@ pub enum Group {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pace {
     Tick,
-    /// With the tick, but never sooner than [`GPM_SPAN`] after the last time.
+    /// The group is read with the tick, but never sooner than [`GPM_SPAN`] after its last read.
     Gpm,
-    /// Beside the tick, on a thread that may block: every so many seconds, or intervals if those
-    /// are shorter.
+    /// The group is read on the slow thread, which may block. The number is the seconds between
+    /// reads, or the intervals if those are shorter.
     Every(u32),
-    /// Not read, but listened to.
+    /// The group is not read. Its events arrive when they happen.
     Events,
 }
 
 /// GPM wants more than 100 ms between two samples.
 pub(super) const GPM_SPAN: Duration = Duration::from_millis(150);
-/// How often the thread beside the tick wakes.
+/// The slow thread wakes this often.
 pub(super) const SLOW_STEP: Duration = Duration::from_secs(1);
 
 impl Group {
@@ -68,8 +68,8 @@ impl Group {
         Self::KernelLog,
     ];
 
-    /// Enough to tell whether a GPU is in use.
-    pub const GLANCE: &[Self] = &[Self::Utilization, Self::Memory, Self::Processes];
+    /// These groups are enough to tell whether a GPU is in use.
+    pub const USAGE: &[Self] = &[Self::Utilization, Self::Memory, Self::Processes];
 
     pub fn name(self) -> &'static str {
         self.row().0
@@ -102,7 +102,7 @@ impl Group {
         }
     }
 
-    /// The least time from one read to the next.
+    /// Gives the least time from one read to the next.
     pub(super) fn pause(self, interval: Duration) -> Duration {
         match self.pace() {
             // Idleness is judged from the processes, whatever the interval.
@@ -115,20 +115,21 @@ impl Group {
         }
     }
 
-    /// The age at which a group's values are left out of the frames.
+    /// Gives the age at which the group's values are left out of the frames.
     pub(super) fn lifetime(self, interval: Duration) -> Duration {
         self.pause(interval) * 2 + SLOW_STEP * 5
     }
 }
 
-/// The time until the next multiple of `step` on the wall clock. Stamps on a grid line up between
-/// GPUs and hosts, and take no room in the history.
+/// Gives the time until the next multiple of `step` on the wall clock. Timestamps on such a grid
+/// line up between GPUs and hosts, and take no room in the history.
 pub(super) fn next_tick(now: Moment, step: Duration) -> Duration {
     let next = on_grid(now, step).wall.0 + step.as_millis() as i64;
     Timestamp(next).since(now.wall).unwrap_or(step)
 }
 
-/// `now` with the stamp of its tick. A sleep may end a little early by the wall clock.
+/// Gives `now` with the timestamp of its tick. It allows for a sleep that ends a little early by
+/// the wall clock.
 pub(super) fn on_grid(now: Moment, step: Duration) -> Moment {
     let step = (step.as_millis() as i64).max(1);
     let wall = Timestamp((now.wall.0 + step / 20).div_euclid(step) * step);

@@ -1,5 +1,28 @@
-//! Reading NVML. The library is loaded by a child process alone (`nvml`); the parent keeps that
-//! child running (`supervisor`) and turns what it says into records (`recorder`).
+//! Reads the GPUs through NVML, and turns the readings into records. NVML can hang or crash, so
+//! only a child process loads it.
+//!
+//! A reading takes this way:
+//!
+//! 1. In the child, `nvml` reads each [`Group`] when it is due, and checks the range of each value.
+//! 2. `delta` shortens the report, which then crosses the pipe as a message of `protocol`.
+//! 3. In the parent, `parent::supervisor` receives it. It also replaces a child that has failed.
+//! 4. `parent::recorder` merges each GPU's groups into a frame, and hands that to the sink.
+//!
+//! `kernel` adds what NVML cannot tell: the GPUs on the PCI bus, and the XIDs in the kernel log.
+//! [`survey()`] reads every GPU once for a command, and [`demo`] simulates GPUs without a child.
+//!
+//! # Threads and locks
+//!
+//! In the parent, a [`Probe`] has one thread and no lock. Only that thread calls the sink, so
+//! records arrive in order, a GPU's after an inventory that lists it, and a slow sink delays all
+//! GPUs. Any thread may call [`Probe::release`] and [`Probe::attach`], which never block. Dropping
+//! the probe waits for its thread, whose waits for a child all have a time limit. A survey blocks
+//! its caller until it is complete or its timeout has passed.
+//!
+//! In the child, each GPU has three threads, and any NVML call may block for ever. No lock of ours
+//! is held during such a call, so a hung GPU leaves the others fresh. To send a message, a thread
+//! takes the lock of its GPU's codec and then the lock of the pipe. The lock of a GPU's idle pause
+//! is held alone.
 
 mod delta;
 pub mod demo;
@@ -29,11 +52,12 @@ use crate::model::{Selection, Sink};
 pub struct Options {
     pub selection: Selection,
     pub interval: Duration,
-    /// The groups to read.
+    /// Only these groups are read.
     pub groups: Vec<Group>,
-    /// How long to leave an idle GPU unread, so that it can go into runtime suspend.
+    /// An idle GPU is left unread for this long, so that it can go into runtime suspend.
     pub idle_pause: Option<Duration>,
-    /// Send this process SIGTERM once it has lost the right to open the GPUs.
+    /// If this is set, the process sends itself SIGTERM once it has lost the right to open the
+    /// GPUs.
     pub exit_when_denied: bool,
     /// The host's `/sys`, `/proc` and `/dev` are under this directory.
     pub rootfs: PathBuf,
@@ -52,7 +76,7 @@ impl Default for Options {
     }
 }
 
-/// A running source of readings. Dropping it stops the source.
+/// A probe is a running source of readings. Dropping it stops the source.
 #[derive(Debug)]
 pub struct Probe {
     orders: Sender<Order>,
@@ -67,7 +91,8 @@ enum Order {
 }
 
 impl Probe {
-    /// Reads this host's GPUs. A driver that is absent or broken is reported to `sink`, and retried.
+    /// Reads this host's GPUs. A driver that is absent or broken is reported to `sink`, and
+    /// retried.
     pub fn start(options: Options, sink: Sink) -> io::Result<Self> {
         Self::spawn(move |orders| parent::supervisor::run(options, sink, &orders))
     }

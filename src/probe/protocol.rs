@@ -1,4 +1,4 @@
-//! What the probe child and its parent say to each other.
+//! Defines what the probe child and its parent say to each other.
 
 use std::time::Duration;
 
@@ -10,9 +10,10 @@ use crate::model::{Gpu, Moment, Occupancy, Sample, Uuid};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     pub options: Options,
-    /// GPUs that were selected earlier, and stay so under another index.
+    /// These GPUs were selected earlier, and stay selected under another index.
     pub known: Vec<Uuid>,
-    /// Read only once, without waiting for a tick, and report unsupported readings too.
+    /// For a survey, the child reads only once, does not wait for a tick, and reports unsupported
+    /// readings too.
     pub survey: bool,
 }
 
@@ -24,14 +25,14 @@ impl Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// NVML did not start: the cause and the remedy.
+    /// NVML did not start. The text gives the cause and the remedy.
     Refused(String),
     Attached {
         count: u32,
         driver_version: String,
     },
-    Cards(Vec<PciGpu>),
-    /// News of the GPU with this index.
+    PciGpus(Vec<PciGpu>),
+    /// The message concerns the GPU with this index.
     Gpu(u32, GpuMessage),
 }
 
@@ -40,38 +41,38 @@ pub enum GpuMessage {
     Identified(Gpu),
     /// The GPU could not be identified, or gave no readings.
     Down(Failure),
-    /// What was read with one tick.
+    /// The tick thread has read these groups.
     Tick(Moment, Vec<Report>),
     /// The tick left the GPU unread, because it is suspended or may soon be.
     Resting {
         at: Moment,
         suspended: bool,
     },
-    /// What was read beside the tick.
+    /// The slow thread has read these groups, and the GPU's occupancy.
     Slow(Moment, Vec<Report>, Occupancy),
-    /// Whether XIDs will be heard.
+    /// The subscription to XIDs has succeeded or failed.
     Listening(Result<(), Failure>),
     Xid(u32),
 }
 
-/// One read of one group.
+/// A report has one read of one group.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub group: Group,
     pub took: Duration,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub samples: Vec<Sample>,
-    /// Stands for `samples` on the way to the parent; see `delta`.
+    /// The bare values may stand in for `samples` on the way to the parent; see `delta`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
 }
 
-/// A reading that has no value.
+/// A gap is a reading that has no value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
-    /// The metric's name, with a label where the metric has several kinds of value.
+    /// A reading is named by its metric, with a label where the metric has several kinds of value.
     pub reading: String,
     pub failure: Failure,
 }

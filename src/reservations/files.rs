@@ -1,4 +1,4 @@
-//! Claims on GPUs, as one file each in a folder that every user of the host may write.
+//! Keeps claims on GPUs, as one file each in a folder that every user of the host may write.
 //!
 //! A process's claim lasts while its file is locked, so it ends however the process does. A job's
 //! claim lasts until it is removed or the host reboots. Both sides publish their own claim before
@@ -19,7 +19,8 @@ use crate::model::Uuid;
 
 const MOST_CLAIMS: usize = 10_000;
 const LARGEST_CLAIM_BYTES: u64 = 64 << 10;
-/// Any user can change the folder, as often as they like.
+/// A watcher pauses this long between changes, since any user can change the folder as often as
+/// they like.
 const BETWEEN_CHANGES: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,7 +89,7 @@ impl ClaimError {
     }
 }
 
-/// A claim of ours. Dropping it ends it, unless it is a job's.
+/// The guard holds a claim of ours. Dropping it ends the claim, unless that is a job's.
 #[derive(Debug)]
 pub struct ClaimGuard {
     pub claim: Claim,
@@ -120,7 +121,7 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// Claims are read from all of `run_dirs`, and written to the first that can be written.
+    /// Reads claims from all of `run_dirs`, and writes them to the first that can be written.
     pub fn new(run_dirs: impl IntoIterator<Item = PathBuf>) -> Self {
         let folders = run_dirs.into_iter().map(|dir| dir.join("reservations"));
         Self {
@@ -179,7 +180,7 @@ impl Claims {
         })
     }
 
-    /// The claims in force. An error stands for claims that cannot be known.
+    /// Lists the claims in force. An error stands for claims that cannot be known.
     pub fn list(&self) -> Vec<Result<Claim, ClaimError>> {
         let mut claims = Vec::new();
         for folder in &self.folders {
@@ -195,13 +196,14 @@ impl Claims {
         claims
     }
 
-    /// The claims in force, if all of them are known.
+    /// Gives the claims in force, if all of them are known.
     pub fn all(&self) -> Result<Vec<Claim>, ClaimError> {
         self.list().into_iter().collect()
     }
 
-    /// Calls `changed` at once, and whenever a claim may have begun or ended. It misses a folder
-    /// that is made later, so it only lets a reader look less often.
+    /// Calls `changed` at once, and whenever a claim may have begun or ended. It blocks until
+    /// inotify fails. It misses a folder that is made later, so it only lets a reader look less
+    /// often.
     pub fn watch(&self, changed: impl Fn()) -> io::Result<Infallible> {
         let mut events = File::from(inotify::init(CreateFlags::CLOEXEC)?);
         // A killed process leaves its file, and only closes it.
@@ -220,7 +222,7 @@ impl Claims {
     }
 }
 
-/// Like /tmp: anybody adds files, and removes only their own.
+/// Makes a folder like `/tmp`, in which anybody adds files and removes only their own.
 fn create_shared(folder: &Path) -> io::Result<()> {
     let create = |folder: &Path, mode| {
         if folder.is_dir() {
@@ -252,7 +254,7 @@ fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// `None` for a claim that has ended.
+/// Reads a claim, or gives `None` if it has ended.
 fn read(path: &Path) -> io::Result<Option<Claim>> {
     // Any user can put a link or a pipe here.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -320,22 +322,21 @@ mod tests {
     }
 
     #[test]
-    fn a_watcher_hears_of_a_claims_start_and_end_and_not_of_reads() {
+    fn a_watcher_is_told_of_a_claims_start_and_end_and_not_of_reads() {
         let (_dir, claims) = claims();
         claims.prepare().unwrap();
         let ((sender, counts), theirs) = (std::sync::mpsc::channel(), claims.clone());
         std::thread::spawn(move || theirs.watch(|| _ = sender.send(theirs.list().len())));
-        let hears = |count| {
-            let mut heard =
-                std::iter::from_fn(|| counts.recv_timeout(Duration::from_secs(60)).ok());
-            heard.any(|heard| heard == count)
+        let sees = |count| {
+            let mut seen = std::iter::from_fn(|| counts.recv_timeout(Duration::from_secs(60)).ok());
+            seen.any(|seen| seen == count)
         };
-        assert!(hears(0));
+        assert!(sees(0));
         let held = claims.publish(Holder::Process, vec![]).unwrap();
-        assert!(hears(1));
+        assert!(sees(1));
         assert!(counts.recv_timeout(BETWEEN_CHANGES * 3).is_err());
         drop(held);
-        assert!(hears(0));
+        assert!(sees(0));
     }
 
     #[test]

@@ -1,4 +1,8 @@
-//! Reservations, which keep benchmarks off the GPUs of a job, across processes and users.
+//! Keeps benchmarks off the GPUs that a job has reserved, across processes and users.
+//!
+//! Any thread may call this module, whose only locks are those on the claims' files. Its calls may
+//! wait for the file system, and [`GpuPool::reserve`] waits up to ten seconds for a benchmark to
+//! end.
 
 mod files;
 mod pool;

@@ -1,4 +1,4 @@
-//! The pool of GPUs that jobs and benchmarks share.
+//! Reserves and frees GPUs in the pool that jobs and benchmarks share.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ pub enum PoolError {
     Claim(#[from] ClaimError),
 }
 
-/// GPUs that can be reserved, across processes and users.
+/// A pool has GPUs that can be reserved, across processes and users.
 ///
 /// A reservation keeps benchmarks away. It does not keep other reservations away, since jobs may
 /// share a GPU.
@@ -28,11 +28,11 @@ pub struct GpuPool {
     claims: Claims,
 }
 
-/// Dropping it frees the GPUs, unless they were reserved for a job.
+/// Dropping a reservation frees its GPUs, unless they were reserved for a job.
 #[derive(Debug)]
 pub struct Reservation {
     pub held: ClaimGuard,
-    /// False if a killed benchmark is still stuck in the driver.
+    /// The flag is false if a killed benchmark is still stuck in the driver.
     pub clear: bool,
 }
 
@@ -45,20 +45,20 @@ impl GpuPool {
         self.gpus.len()
     }
 
-    /// How many GPUs nobody has reserved.
+    /// Counts the GPUs that nobody has reserved.
     pub fn available_count(&self) -> Result<usize, ClaimError> {
         Ok(available(&self.gpus, &self.claims.all()?))
     }
 
-    /// What an application can count on getting on every GPU, given each one's free bytes. `None`
-    /// if those of one are unknown.
+    /// Gives the bytes that an application can count on getting on every GPU, from each one's free
+    /// bytes. It gives `None` if those of one GPU are unknown.
     pub fn memory_budget(free_bytes: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {
         let free: Vec<f64> = free_bytes.into_iter().collect::<Option<_>>()?;
         Some((free.into_iter().reduce(f64::min)? * BUDGET_SHARE).floor())
     }
 
-    /// Reserves GPUs for this process, or else for `job` until [`Self::free`] or a reboot. Returns
-    /// when no benchmark is left on them.
+    /// Reserves GPUs for this process, or else for `job` until [`Self::free`] or a reboot. It
+    /// returns when no benchmark is left on them, or after ten seconds.
     pub fn reserve(
         &self,
         selection: &Selection,

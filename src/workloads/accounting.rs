@@ -13,19 +13,19 @@ use super::{Allocation, Limits, Listing, Origin};
 use crate::model::catalogue::{readings, workloads};
 use crate::model::{
     Frame, Gpu, Moment, Process, Record, Sample, Snapshot, Source, Timestamp, Usage, Uuid,
-    Workload, WorkloadKind, WorkloadState,
+    Workload, WorkloadKind, WorkloadState, stale_after,
 };
 
 /// What a source or the process list said is out of date after this long.
 const FRESH_FOR: Duration = Duration::from_secs(12);
-/// The holders of a source that fails are kept for this long, which sees out a restart of it.
+/// The holders of a source that fails are kept for this long, which outlasts a restart of it.
 const KEPT_FOR: Duration = Duration::from_secs(60);
 /// A benchmark's process can be in the last list for this long after its claim.
 const AFTER_BENCHMARK: Duration = Duration::from_secs(3);
 
 pub struct Accounting {
     limits: Limits,
-    /// The time without readings after which a GPU is accounted for without them.
+    /// After this long without readings, a GPU is accounted for without them.
     stale_after: Duration,
     sources: BTreeMap<Origin, SourceState>,
     owners: Owners,
@@ -34,7 +34,7 @@ pub struct Accounting {
     jobs_have_cgroups: bool,
     gpus: Vec<State>,
     first_tick: Option<Moment>,
-    /// Whether each source was up, as last given out.
+    /// The last record of the sources said this of whether each was up.
     last_tick: Vec<(Origin, bool)>,
 }
 
@@ -42,7 +42,7 @@ pub struct Accounting {
 struct SourceState {
     holds: Vec<Allocation>,
     listed: Moment,
-    /// When it was last read, and what was wrong then.
+    /// The pair has the time of the last read, and what was wrong then.
     last: Option<(Moment, Option<String>)>,
 }
 
@@ -62,23 +62,25 @@ struct State {
     gpu: Gpu,
     mig: MigDevices,
     processes: Option<(Moment, Vec<Process>)>,
-    /// Whether one of our benchmarks has claimed it, and when the last one's claim was seen to end.
+    /// One of our benchmarks has claimed the GPU. `released` is the last time that such a claim may
+    /// have been in force.
     is_claimed: bool,
     released: Option<Moment>,
     read: Option<Moment>,
     meter: Meter,
     attributed_joules: f64,
     series: WorkloadSeries,
-    /// This is what snapshots are given until the next tick.
+    /// Snapshots are given this copy until the next tick.
     shown: Option<Shown>,
 }
 
 impl Accounting {
-    /// `interval` is that of the readings, and `origins` are the sources that will be read.
+    /// Starts the accounts. `interval` is that of the readings, and `origins` are the sources that
+    /// will be read.
     pub fn new(limits: Limits, interval: Duration, origins: &[Origin]) -> Self {
         Self {
             limits,
-            stale_after: crate::model::stale_after(interval),
+            stale_after: stale_after(interval),
             sources: (origins
                 .iter()
                 .map(|&origin| (origin, SourceState::default())))
@@ -107,7 +109,7 @@ impl Accounting {
         before.and_then(|(_, problem)| problem) != listing.problem
     }
 
-    /// The processes on all GPUs, to be looked up for [`Self::name`].
+    /// Gives the processes on all GPUs, which the caller looks up for [`Self::name`].
     pub fn pids(&self) -> Vec<u32> {
         let lists = self
             .gpus
@@ -119,7 +121,8 @@ impl Accounting {
             .collect()
     }
 
-    /// `benchmarked` are the GPUs that one of our benchmarks has claimed.
+    /// Takes the owners of the processes. `benchmarked` lists the GPUs that one of our benchmarks
+    /// has claimed.
     pub fn name(&mut self, owners: Owners, benchmarked: &[Uuid], now: Moment) {
         self.jobs_have_cgroups |=
             (owners.values()).any(|owner| owner.workload.kind == WorkloadKind::Job);
@@ -132,7 +135,7 @@ impl Accounting {
         }
     }
 
-    /// Whether the record lists a process that has yet to be looked up.
+    /// Tells whether the record lists a process that has yet to be looked up.
     pub fn has_unresolved_pids(&self, record: &Record) -> bool {
         let Record::Occupancy { occupancy, .. } = record else {
             return false;
@@ -141,12 +144,12 @@ impl Accounting {
         processes.any(|process| !self.owners.contains_key(&process.pid))
     }
 
-    /// Whether a source was lately read in full.
+    /// Tells whether a source was recently read in full.
     pub fn is_up(&self, origin: Origin, now: Moment) -> bool {
         (self.sources.get(&origin)).is_some_and(|source| source.is_up(now))
     }
 
-    /// The GPUs that are held; `None` while that cannot be known.
+    /// Gives the GPUs that are held, or `None` while that cannot be known.
     pub fn held(&self, now: Moment) -> Option<Vec<Uuid>> {
         let mut sources = self.sources.iter();
         let known = sources.all(|(&origin, source)| origin == Origin::PROC || source.is_up(now));
@@ -155,7 +158,7 @@ impl Accounting {
         known.then(|| held.map(|state| state.gpu.uuid.clone()).collect())
     }
 
-    /// Follows the probe. A GPU's readings give its workloads' usage.
+    /// Takes one of the probe's records. For a GPU's readings, it gives the usage of its workloads.
     pub fn observe(&mut self, record: &Record) -> Option<Record> {
         let position = |gpu: &Uuid| self.gpus.iter().position(|state| state.gpu.uuid == *gpu);
         match record {
@@ -299,7 +302,7 @@ impl Accounting {
     }
 }
 
-/// The holders of a GPU, each with its MIG instance.
+/// Gives the holders of a GPU, each with its MIG instance.
 fn holds<'a>(
     sources: &'a BTreeMap<Origin, SourceState>,
     state: &'a State,
@@ -307,7 +310,12 @@ fn holds<'a>(
 ) -> impl Iterator<Item = (&'a Arc<Workload>, Option<u32>)> {
     let kept = (sources.values()).filter(move |source| now.since(source.listed) < KEPT_FOR);
     kept.flat_map(|source| &source.holds)
-        .filter_map(|hold| Some((&hold.workload, hold.device.locate(&state.gpu, &state.mig)?)))
+        .filter_map(|allocation| {
+            Some((
+                &allocation.workload,
+                allocation.device.locate(&state.gpu, &state.mig)?,
+            ))
+        })
 }
 
 fn mig_devices(frame: &Frame) -> MigDevices {

@@ -1,32 +1,32 @@
-//! Shares one tick of one GPU among its workloads. docs/workloads.md states these rules.
+//! Shares one tick of one GPU among its workloads.
 
 use std::sync::Arc;
 
 use super::processes::Owner;
 use crate::model::{Amounts, Process, Workload, WorkloadKind};
 
-/// What the board did in one tick.
+/// A tick has what the board did between two readings.
 #[derive(Debug, Default)]
 pub struct Tick {
     pub seconds: f64,
     pub joules: Option<f64>,
     pub throttled: Option<bool>,
-    /// The MIG instances, or else the whole GPU.
+    /// The parts are the MIG instances, or else the whole GPU.
     pub parts: Vec<Part>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
     pub instance: Option<u32>,
-    /// Its fraction of the GPU.
+    /// The size is the part's fraction of the GPU.
     pub size: f64,
     pub utilization: Option<f64>,
 }
 
-/// A workload's presence on one GPU.
+/// A tenant is a workload that holds or uses one GPU.
 #[derive(Debug, Default)]
 pub struct Tenant<'a> {
-    /// MIG instances, or `None` for the whole GPU.
+    /// The tenant holds these MIG instances, where `None` stands for the whole GPU.
     pub holds: Vec<Option<u32>>,
     pub processes: Vec<(&'a Process, &'a Owner)>,
     pub amounts: Amounts,
@@ -34,7 +34,7 @@ pub struct Tenant<'a> {
 
 #[derive(Debug, Default)]
 pub struct Tenants<'a> {
-    /// Sorted, with each workload once.
+    /// The list is sorted, and has each workload once.
     pub by_workload: Vec<(&'a Arc<Workload>, Tenant<'a>)>,
     /// A holder without processes may have some that are not known to be its own.
     pub in_doubt: bool,
@@ -44,7 +44,7 @@ fn overlap(a: Option<u32>, b: Option<u32>) -> bool {
     a.is_none() || b.is_none() || a == b
 }
 
-/// Whether a process on a device with one holder is that holder's.
+/// Tells whether a process on a device with one holder is that holder's.
 fn belongs(owner: &Owner, holder: &Workload, jobs_have_cgroups: bool) -> bool {
     use WorkloadKind::*;
     match owner.workload.kind {
@@ -56,8 +56,9 @@ fn belongs(owner: &Owner, holder: &Workload, jobs_have_cgroups: bool) -> bool {
 }
 
 impl<'a> Tenants<'a> {
-    /// `holds` is sorted, and has each hold once. `jobs_have_cgroups` says that a job's processes
-    /// are traced to it on this host, so that it need not be given others.
+    /// Groups the holders and the processes by workload. `holds` must be sorted, and have no entry
+    /// twice. `jobs_have_cgroups` says that a job's processes are traced to it on this host, so
+    /// that it need not be given others.
     pub fn gather(
         holds: &'a [(Arc<Workload>, Option<u32>)],
         processes: impl Iterator<Item = (&'a Process, &'a Owner)>,
@@ -101,7 +102,7 @@ impl<'a> Tenants<'a> {
         }
     }
 
-    /// Fills in each party's amounts, and returns the energy that went to them.
+    /// Fills in each tenant's amounts, and returns the energy that went to them.
     pub fn split(&mut self, tick: &Tick) -> f64 {
         tick.parts.iter().for_each(|part| self.share(tick, part));
         let mut joules = 0.0;
@@ -118,7 +119,8 @@ impl<'a> Tenants<'a> {
     }
 
     fn share(&mut self, tick: &Tick, part: &Part) {
-        // Each party on this part, and the utilization of its processes there if it has any.
+        // The list has each tenant on this part, with the utilization of its processes there if it
+        // has any.
         let mut present: Vec<(&mut Amounts, Option<f64>)> = Vec::new();
         for (_, tenant) in &mut self.by_workload {
             let own = tenant.processes.iter().map(|(process, _)| process);

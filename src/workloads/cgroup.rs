@@ -1,30 +1,32 @@
-//! What `/proc/PID/cgroup` says of a process, under cgroups v1 and v2.
+//! Finds a process's workload in `/proc/PID/cgroup`, under cgroups v1 and v2.
 //!
 //! Seen from a container, a path starts with `/..` in place of the folders that it has in common
 //! with ours, so no rule looks at the start of a path.
 
 use crate::model::WorkloadKind::{self, *};
 
-/// The digits of a container's id that runtimes show.
+/// Runtimes show this many digits of a container's id.
 pub const SHORT_ID: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cgroup<'a> {
     pub kind: WorkloadKind,
-    /// A pod's UID, a job's id, the short id of a container, or a unit's name.
+    /// The name is a pod's UID, a job's id, the short id of a container, or a unit's name.
     pub name: &'a str,
-    /// The short id of a pod's container.
+    /// In a pod, the container has this short id.
     pub container: Option<&'a str>,
 }
 
-/// Under v1 each line is another hierarchy, and the one that says most counts.
+/// Parses the file's text. Under v1 each line is another hierarchy, and the one that says most
+/// counts.
 pub fn parse(text: &str) -> Option<Cgroup<'_>> {
     let paths = text.lines().filter_map(|line| line.splitn(3, ':').nth(2));
     let rank = |cgroup: &Cgroup| (cgroup.kind, cgroup.container.is_none());
     paths.filter_map(of_path).min_by_key(rank)
 }
 
-/// The outermost pod, job or container counts, since its owner can make any cgroup inside it.
+/// Parses one path. The outermost pod, job or container counts, since its owner can make any cgroup
+/// inside it.
 fn of_path(path: &str) -> Option<Cgroup<'_>> {
     // containerd joins a slice, its own name and an id with colons.
     let parts: Vec<&str> = path.split(['/', ':']).collect();
@@ -51,7 +53,8 @@ fn of_path(path: &str) -> Option<Cgroup<'_>> {
     outermost.or_else(|| Some(found(Unit, parts.iter().rfind(is_unit)?)))
 }
 
-/// `pod<UID>`, or `kubepods-burstable-pod<UID>.slice` with underscores in the UID.
+/// Finds the UID in `pod<UID>`, or in `kubepods-burstable-pod<UID>.slice`, where it has
+/// underscores.
 fn pod_uid(part: &str) -> Option<&str> {
     let (_, uid) = part.trim_end_matches(".slice").rsplit_once("pod")?;
     let is_uid = |byte: u8| byte.is_ascii_hexdigit() || b"-_".contains(&byte);
@@ -59,7 +62,7 @@ fn pod_uid(part: &str) -> Option<&str> {
     ([32, 36].contains(&uid.len()) && uid.bytes().all(is_uid)).then_some(uid)
 }
 
-/// `<ID>` or `<prefix>-<ID>.scope`, as the prefix and the short id.
+/// Gives the prefix and the short id of `<ID>` or `<prefix>-<ID>.scope`.
 fn container_id(part: &str) -> Option<(&str, &str)> {
     let part = part.trim_end_matches(".scope");
     let (prefix, id) = part.rsplit_once('-').unwrap_or(("", part));
@@ -78,7 +81,8 @@ fn runtime(prefix: &str, parent: Option<&&str>) -> WorkloadKind {
     }
 }
 
-/// Slurm's `job_<ID>`, or whatever else holds the steps of a job under slurmstepd.
+/// Finds the id in Slurm's `job_<ID>`, or takes whatever else holds the steps of a job under
+/// slurmstepd.
 fn job_id<'a>(part: &'a str, before: &[&str], after: &[&str]) -> Option<&'a str> {
     let under_slurm = before.iter().any(|part| part.contains("slurm"));
     let has_steps = after.first().is_some_and(|part| part.starts_with("step_"));
@@ -151,7 +155,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn nothing_made_inside_a_job_renames_it(

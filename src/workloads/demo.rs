@@ -1,5 +1,5 @@
-//! The demo's workloads: a training pod, models that are served, two of them on one GPU, short
-//! jobs, and a notebook that holds a GPU and does nothing.
+//! Simulates the demo's workloads. There are a training pod, three served models of which two share
+//! a GPU, short jobs, and a notebook that holds a GPU and does nothing.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use super::processes::{Owner, Owners};
 use super::{Allocation, Device};
 use crate::model::{Timestamp, Workload, WorkloadKind};
 
-/// The workload of each simulated process, by the process's id: 100 times its GPU, plus 1 or 2.
+/// Gives the workload of each simulated process. A process's id is 100 times its GPU's index, plus
+/// 1 or 2.
 fn workloads(now: Timestamp) -> Vec<(u32, Arc<Workload>)> {
     let training = Workload::pod("demo-research", "pretrain-0", "trainer");
     let mut all = Vec::from([1, 101, 201, 301].map(|pid| (pid, training.clone())));
@@ -27,11 +28,11 @@ fn workloads(now: Timestamp) -> Vec<(u32, Arc<Workload>)> {
 }
 
 pub fn holds(now: Timestamp) -> Vec<Allocation> {
-    let hold = |(pid, workload)| Allocation {
+    let allocation = |(pid, workload)| Allocation {
         workload,
         device: Device::Index(pid / 100, None),
     };
-    workloads(now).into_iter().map(hold).collect()
+    workloads(now).into_iter().map(allocation).collect()
 }
 
 pub fn owners(now: Timestamp) -> Owners {

@@ -1,23 +1,24 @@
-//! The names that schedulers give to GPUs and MIG instances.
+//! Matches the names that schedulers give to GPUs and MIG instances.
 
 use crate::model::Gpu;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Device {
-    /// Text that starts with a GPU's UUID, and perhaps a GPU instance.
+    /// The text starts with a GPU's UUID. The number, if there is one, is a GPU instance.
     Uuid(String, Option<u32>),
-    /// The `N` of `/dev/nvidiaN`.
+    /// The first number is the `N` of `/dev/nvidiaN`.
     Minor(u32, Option<u32>),
     Index(u32, Option<u32>),
-    /// Text that starts with a MIG device's UUID.
+    /// The text starts with a MIG device's UUID.
     Mig(String),
 }
 
-/// The UUIDs of a GPU's MIG devices, each with its GPU instance.
+/// The list has the UUIDs of a GPU's MIG devices, each with its GPU instance.
 pub type MigDevices = Vec<(String, u32)>;
 
 impl Device {
-    /// A device plugin's id. Replicas of one device have a suffix, such as `::3` or `/vgpu3`.
+    /// Parses a device plugin's id. Replicas of one device have a suffix, such as `::3` or
+    /// `/vgpu3`.
     pub fn of_plugin(id: &str) -> Option<Self> {
         let mut parts = id.split('/');
         let (first, second) = (parts.next()?, parts.next());
@@ -35,7 +36,8 @@ impl Device {
         }
     }
 
-    /// `Some` if this is the GPU or a part of it, with the GPU instance of a part.
+    /// Gives `Some` if this device is the GPU or a part of it. For a part, the value is its GPU
+    /// instance.
     pub fn locate(&self, gpu: &Gpu, mig: &MigDevices) -> Option<Option<u32>> {
         let names = |text: &str, uuid: &str| {
             text.strip_prefix(uuid)
@@ -56,7 +58,7 @@ impl Device {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workloads::tests::gpu;
+    use crate::model::fixtures::gpu;
 
     #[test]
     fn each_plugins_ids_find_their_gpu_and_no_other() {

@@ -1,4 +1,4 @@
-//! What a source of workloads is, and what one read of it gives.
+//! Defines what a source of workloads is, and what one read of it gives.
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::device::Device;
 use crate::model::{Gpu, Workload};
 
-/// This names a source, and is its `source` label.
+/// An origin names a source, and is its `source` label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin(pub &'static str);
 
@@ -18,7 +18,7 @@ impl Origin {
     pub const PROC: Self = Self("proc");
 }
 
-/// This is a source of holders that the operator turns on by giving its path to a flag.
+/// The operator turns on a source of holders by giving its path to a flag.
 #[derive(Debug)]
 pub struct HolderSource {
     pub origin: Origin,
@@ -32,24 +32,25 @@ pub struct HolderSource {
     pub read: fn(&Path) -> Listing,
 }
 
-/// A device that a workload was given, whether it uses it or not.
+/// An allocation is a device that a workload was given, whether it uses it or not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allocation {
     pub workload: Arc<Workload>,
     pub device: Device,
 }
 
-/// One read of a source.
+/// A listing is the result of one read of a source.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listing {
-    /// `None` if nothing could be read.
+    /// The list is `None` if nothing could be read.
     pub holds: Option<Vec<Allocation>>,
-    /// Why there may be holders beside these: one line with the cause and the remedy.
+    /// If there may be holders beside these, one line gives the cause and the remedy.
     pub problem: Option<String>,
 }
 
 impl Listing {
-    /// Reads on a thread of its own, since a directory may be on a file system that hangs.
+    /// Reads on a thread of its own, since a directory may be on a file system that hangs. The
+    /// caller waits for no longer than `timeout`, and leaves a late thread behind.
     pub fn within(timeout: Duration, read: impl FnOnce() -> Self + Send + 'static) -> Self {
         let (sender, answer) = mpsc::channel();
         thread::spawn(move || sender.send(read()));
@@ -57,10 +58,10 @@ impl Listing {
         answer.recv_timeout(timeout).unwrap_or_else(late)
     }
 
-    /// Whether a workload holds this GPU, which MIG does not split.
+    /// Tells whether a workload holds this GPU, which must not be split by MIG.
     pub fn holds(&self, gpu: &Gpu) -> bool {
         let mut holds = self.holds.iter().flatten();
-        holds.any(|hold| hold.device.locate(gpu, &Vec::new()).is_some())
+        holds.any(|allocation| allocation.device.locate(gpu, &Vec::new()).is_some())
     }
 
     pub fn whole(holds: Vec<Allocation>) -> Self {

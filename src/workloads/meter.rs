@@ -6,7 +6,7 @@ use super::attribution::{Part, Tick};
 use crate::model::catalogue::readings::*;
 use crate::model::{Frame, Metric, Moment};
 
-/// The reasons that take speed from a job that wants it.
+/// These throttle reasons take speed from a job that wants it.
 const THROTTLING: [&str; 5] = [
     "sw_power_cap",
     "hw_slowdown",
@@ -18,14 +18,15 @@ const THROTTLING: [&str; 5] = [
 #[derive(Debug, Default)]
 pub struct Meter {
     last: Option<Moment>,
-    /// The board's counter, and whether the last tick had it.
+    /// The pair has the board's last energy counter, and tells whether the last tick had it.
     energy: Option<(f64, bool)>,
-    /// All that the board has used since the first tick.
+    /// The board has used this much energy since the first tick.
     pub joules: Option<f64>,
 }
 
 impl Meter {
-    /// The time since the last tick, unless that is `longest` or more: nobody saw that time.
+    /// Makes the tick that ends with `frame`. It covers the time since the last tick, or no time if
+    /// that is `longest` or more, since nobody saw what happened then.
     pub fn tick(&mut self, frame: &Frame, longest: Duration) -> Tick {
         let since = self.last.replace(frame.at).map(|last| frame.at.since(last));
         let seen = since.filter(|&time| time < longest);
@@ -59,7 +60,7 @@ impl Meter {
     }
 }
 
-/// A MIG instance is as large a part of the GPU as it has of the memory.
+/// Gives the GPU's parts. A MIG instance is as large a part of the GPU as it has of the memory.
 fn parts(frame: &Frame) -> Vec<Part> {
     let of = |metric: &'static Metric| {
         frame

@@ -1,8 +1,9 @@
-//! Who holds each GPU, who uses it, and what each of them takes of it.
+//! Works out who holds each GPU, who uses it, and what each of them takes of it.
 //!
-//! Holders come from the `kubelet`, the `job_mapping` directory and reservations. Users are NVML's
-//! `processes`, named by their `cgroup`. Reading any of these may block, so the daemon does it on
-//! threads of their own and hands the results to the [`Accounting`], which does no I/O.
+//! Holders come from the `sources`: the kubelet, the job-mapping directory and reservations. Users
+//! are NVML's `processes`, named by their `cgroup`. Reading any of these may block, so the daemon
+//! does it on threads of their own and hands the results to the [`Accounting`], which does no I/O
+//! and has no lock.
 
 mod accounting;
 mod attribution;
@@ -25,7 +26,7 @@ pub use sources::Sources;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// How many workloads, and how many processes, of one GPU have series of their own.
+    /// This many workloads of one GPU, and as many processes, have series of their own.
     pub series: usize,
     pub by_process: bool,
 }

@@ -15,17 +15,18 @@ use crate::model::{Workload, WorkloadKind};
 const HOST_NAMESPACE: &str = "pid:[4026531836]";
 /// A process is looked up again after about this long, since it may have been moved.
 const LIFETIME: Duration = Duration::from_secs(30);
-/// The same for one that is gone, or whose pod has no name yet.
+/// This time applies instead to a process that is gone, or whose pod has no name yet.
 const SHORT_LIFETIME: Duration = Duration::from_millis(2500);
 const BENCHMARK_RUN: &[u8] = b"gpuvitals\0bench-run\0";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub workload: Arc<Workload>,
-    /// False if it may be a holder under another name: a process that cannot be looked up, a pod
-    /// known only by its UID, or a job whose cgroup does not give its number.
+    /// The flag is false if the owner may be a holder under another name. That goes for a process
+    /// that cannot be looked up, a pod known only by its UID, and a job whose cgroup does not give
+    /// its number.
     pub is_named: bool,
-    /// The kernel's short name of the program.
+    /// The kernel knows the program by this short name.
     pub program: String,
     pub is_benchmark: bool,
 }
@@ -45,16 +46,17 @@ impl Owner {
     }
 }
 
-/// By process id. A process that has not been looked up, or has just ended, is missing.
+/// Owners are listed by process id. A process that has not been looked up, or has just ended, is
+/// missing.
 pub type Owners = HashMap<u32, Arc<Owner>>;
 
 pub struct Processes {
     proc: PathBuf,
     container_log_dir: PathBuf,
-    /// By container, as of the last time that one was missing.
+    /// Pods are listed by container id. The list is read again when a container is missing from it.
     pods: HashMap<String, Arc<Workload>>,
     problem: Option<String>,
-    /// Each with the time of its next lookup.
+    /// Each process's owner is kept with the time of its next lookup.
     known: HashMap<u32, (Option<Arc<Owner>>, Duration)>,
 }
 
@@ -81,7 +83,7 @@ impl Processes {
         }
     }
 
-    /// It holds nothing, and says whether processes can be looked up.
+    /// Gives a listing without holders, which only says whether processes can be looked up.
     pub fn listing(&self) -> Listing {
         Listing {
             holds: None,
@@ -89,7 +91,8 @@ impl Processes {
         }
     }
 
-    /// The owners of these processes. All others are forgotten, since their ids will be reused.
+    /// Gives the owners of these processes. All others are forgotten, since their ids will be
+    /// reused.
     pub fn owners(&mut self, pids: &[u32], now: Duration) -> Owners {
         let pods = LazyCell::new(|| pods_by_container(&self.container_log_dir));
         let pod = |id: &str| self.pods.get(id).or_else(|| pods.get(id)).cloned();
@@ -149,15 +152,16 @@ impl Processes {
         });
         let program = read("comm").unwrap_or_default();
         owner.program = String::from_utf8_lossy(program.trim_ascii_end()).into();
-        // Reading a command line waits for the process's memory, so no other's is read.
+        // Reading a command line waits for the process's memory, so only our own program's is read.
         owner.is_benchmark = owner.program == "gpuvitals"
             && read("cmdline").is_some_and(|line| line == BENCHMARK_RUN);
         Some(owner)
     }
 }
 
-/// The kubelet's API has no ids that a cgroup has, but the names of its links to the containers'
-/// logs do: `<pod>_<namespace>_<container>-<id>.log`. A long name loses the end of its id.
+/// Finds each container's pod. The kubelet's API has no ids that a cgroup has, but the names of its
+/// links to the containers' logs do: `<pod>_<namespace>_<container>-<id>.log`. A long name loses
+/// the end of its id.
 fn pods_by_container(dir: &Path) -> HashMap<String, Arc<Workload>> {
     let links = fs::read_dir(dir).into_iter().flatten().flatten();
     let pod = |link: fs::DirEntry| {

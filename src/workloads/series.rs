@@ -1,4 +1,4 @@
-//! One GPU's series by workload. They end with their workload, and there is a limit to them.
+//! Keeps one GPU's series by workload. They end with their workload, and their number has a limit.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ pub struct WorkloadSeries {
 
 #[derive(Debug, Default)]
 struct Shown {
-    /// Since the workload got its series.
+    /// The total counts from when the workload got its series.
     total: Amounts,
     holds: Vec<Option<u32>>,
     processes: Option<f64>,
@@ -35,7 +35,7 @@ impl WorkloadSeries {
         let other = self.shown.last_entry();
         let other = other.filter(|last| last.key().kind == WorkloadKind::Other);
         let mut other = other.map(|other| other.remove()).unwrap_or_default();
-        // Both are in order, and mostly the same.
+        // Both lists are sorted, and mostly have the same workloads.
         let (mut tenants, mut new) = (tenants.by_workload.into_iter().peekable(), Vec::new());
         self.shown.retain(|workload, shown| {
             while let Some(tenant) = tenants.next_if(|&(its, _)| its != workload && its < workload)
@@ -128,12 +128,12 @@ fn merge<'a>(rest: &mut Tenant<'a>, tenant: Tenant<'a>) {
     }
 }
 
-/// Further digits are rounding noise, and only lengthen the page.
+/// Rounds to thousandths. Further digits are noise, and only lengthen the page.
 fn rounded(value: f64) -> f64 {
     (value * 1e3).round() / 1e3
 }
 
-/// The processes with most memory.
+/// Gives the series of the `limit` processes with the most memory.
 fn by_process(tenants: &Tenants, utilization: Option<f64>, limit: usize) -> Vec<Sample> {
     let mut samples = Vec::new();
     let mut all: Vec<_> = (tenants.by_workload.iter())

@@ -10,24 +10,14 @@ use super::*;
 use crate::model::WorkloadKind::{Docker, Job, Pod};
 use crate::model::catalogue::readings::*;
 use crate::model::catalogue::workloads as metrics;
+use crate::model::fixtures::{gpu, snapshot};
 use crate::model::{
-    Amounts, Frame, Gpu, Metric, Moment, Occupancy, Process, Record, Sample, Source, Workload,
+    Amounts, Frame, Metric, Moment, Occupancy, Process, Record, Sample, Source, Workload,
 };
 
-pub fn gpu(index: u32) -> Gpu {
-    Gpu {
-        index,
-        uuid: format!("GPU-{index}").as_str().into(),
-        name: "Test GPU".into(),
-        driver_version: "1".into(),
-        pci_bus_id: None,
-        minor: None,
-    }
-}
-
-/// One GPU, whose counter gains 100 J a tick of one second.
+/// The test host has one GPU, whose counter gains 100 J in each tick of one second.
 struct Host {
-    tracker: Accounting,
+    accounting: Accounting,
     now: Moment,
     joules: f64,
     readings: Vec<Sample>,
@@ -52,10 +42,10 @@ impl Host {
             series,
             by_process: false,
         };
-        let mut tracker = Accounting::new(limits, Duration::from_secs(1), &[Origin("kubelet")]);
-        tracker.observe(&Record::Inventory(vec![gpu(0)]));
+        let mut accounting = Accounting::new(limits, Duration::from_secs(1), &[Origin("kubelet")]);
+        accounting.observe(&Record::Inventory(vec![gpu(0)]));
         let mut host = Self {
-            tracker,
+            accounting,
             now: Moment::default(),
             joules: 5e6,
             readings: vec![Sample::new(&UTILIZATION, 0.8)],
@@ -86,21 +76,22 @@ impl Host {
         &mut self.processes.push_mut((process, owner)).0
     }
 
-    /// A second passes in which the sources are read, and the GPU is not.
+    /// Lets a second pass in which the sources are read, and the GPU is not.
     fn pass(&mut self) {
         self.now = self.now + Duration::from_secs(1);
         self.joules += 100.0;
         let listing = (self.holds.clone()).map_or(Listing::failed("down".into()), Listing::whole);
-        self.tracker.handle(Origin("kubelet"), listing, self.now);
-        self.tracker
+        self.accounting.handle(Origin("kubelet"), listing, self.now);
+        self.accounting
             .handle(Origin::PROC, Listing::default(), self.now);
         let owners = self
             .processes
             .iter()
             .map(|(own, owner)| (own.pid, Arc::new(owner.clone())));
         let benchmarked = Vec::from_iter(self.benchmarked.then(|| gpu(0).uuid));
-        self.tracker.name(owners.collect(), &benchmarked, self.now);
-        let records = self.tracker.tick(self.now);
+        self.accounting
+            .name(owners.collect(), &benchmarked, self.now);
+        let records = self.accounting.tick(self.now);
         self.keep(records);
     }
 
@@ -108,7 +99,7 @@ impl Host {
         for _ in 0..ticks {
             self.pass();
             let processes = self.processes.iter().map(|(process, _)| process.clone());
-            self.tracker.observe(&Record::Occupancy {
+            self.accounting.observe(&Record::Occupancy {
                 gpu: gpu(0).uuid,
                 at: self.now,
                 occupancy: Occupancy {
@@ -120,7 +111,7 @@ impl Host {
                 .joules
                 .is_finite()
                 .then(|| Sample::new(&ENERGY, self.joules));
-            let records = self.tracker.observe(&Record::Frame(Frame {
+            let records = self.accounting.observe(&Record::Frame(Frame {
                 source: Source::Readings,
                 gpu: Some(gpu(0).uuid),
                 at: self.now,
@@ -140,12 +131,12 @@ impl Host {
                 sum.add(&usage.amounts);
             }
         }
-        let mut snapshot = crate::model::fixtures::snapshot([gpu(0)]);
-        self.tracker.fill(&mut snapshot);
+        let mut snapshot = snapshot([gpu(0)]);
+        self.accounting.fill(&mut snapshot);
         self.page = snapshot.gpus[0].samples.iter().cloned().collect();
     }
 
-    /// A metric's series as `workload=value`.
+    /// Shows a metric's series as `workload=value`.
     fn show(&self, metric: &Metric) -> String {
         let series = self.page.iter().filter(|sample| sample.metric == metric);
         let shown = series.map(|sample| format!("{}={}", sample.labels[1], sample.value));
@@ -157,7 +148,8 @@ impl Host {
         self.page.iter().find(rest).unwrap().value
     }
 
-    /// Instances 1 and 2 are a half and a quarter of the GPU, and only the first has GPM.
+    /// Splits the GPU by MIG. Instances 1 and 2 are a half and a quarter of it, and only the first
+    /// has GPM.
     fn partition(&mut self) {
         let of = |metric: &'static Metric, id: u32, value| {
             let labels = [
@@ -332,14 +324,17 @@ fn our_benchmark_is_no_workload_and_no_process_can_pose_as_it_alone() {
 #[test]
 fn a_failing_source_keeps_its_holders_for_a_minute_and_no_gpu_counts_as_free() {
     let mut host = Host::new(64);
-    assert_eq!(host.tracker.held(host.now), Some(vec![]));
+    assert_eq!(host.accounting.held(host.now), Some(vec![]));
     host.hold(pod("a"), "GPU-0");
     host.run(1);
-    assert_eq!(host.tracker.held(host.now), Some(vec![gpu(0).uuid]));
-    assert_eq!(host.tracker.held(host.now + Duration::from_secs(12)), None);
+    assert_eq!(host.accounting.held(host.now), Some(vec![gpu(0).uuid]));
+    assert_eq!(
+        host.accounting.held(host.now + Duration::from_secs(12)),
+        None
+    );
     host.holds = None;
     host.run(59);
-    assert_eq!(host.tracker.held(host.now), None);
+    assert_eq!(host.accounting.held(host.now), None);
     assert_eq!(host.show(&metrics::HELD), "a=60");
     host.run(1);
     assert_eq!(host.show(&metrics::INFO), "");
@@ -378,8 +373,8 @@ fn a_counter_that_starts_again_is_no_negative_energy_and_power_stands_in_for_non
         joules: f64::NAN,
         ..Host::new(64)
     };
-    old.tracker.observe(&Record::Inventory(Vec::new()));
-    old.tracker.observe(&Record::Inventory(vec![gpu(0)]));
+    old.accounting.observe(&Record::Inventory(Vec::new()));
+    old.accounting.observe(&Record::Inventory(vec![gpu(0)]));
     old.readings.push(Sample::new(&POWER, 70.0));
     old.hold(pod("a"), "GPU-0");
     old.run(3);
@@ -398,7 +393,11 @@ fn only_power_and_heat_count_as_throttling() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
     fn the_parts_and_the_rest_are_the_boards_energy(

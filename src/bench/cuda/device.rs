@@ -1,4 +1,4 @@
-//! The CUDA boundary: one context, its buffers, launches and event timing.
+//! Wraps one CUDA context, with its buffers, launches and event timing.
 //!
 //! Nothing here is ever released. The process ends after a few seconds, and that frees it all.
 //! Device addresses are plain numbers: a wrong one faults the context and ends the run.
@@ -18,12 +18,13 @@ use crate::apps::GpuField::{self, *};
 use crate::apps::Values;
 use crate::model::Uuid;
 
-/// This is the most memory that one block of the memory kernels takes at a time.
+/// One block of the memory kernels takes at most this much memory at a time.
 const LARGEST_TILE_BYTES: u64 = 1024 * 8 * 16;
-/// As in `kernels/common.h`.
+/// The number must match the one in `kernels/common.h`.
 const TALLY_SLOTS: usize = 16384;
 
-/// A stretch of memory in the unified address space: the GPU's, a peer's or pinned host memory.
+/// A buffer is a range of the unified address space. It lies in the GPU's memory, in a peer's, or
+/// in pinned host memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Buffer {
     pub address: u64,
@@ -31,7 +32,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Part `index` of `count` equal ones.
+    /// Cuts the buffer into `count` equal parts, and gives the one at `index`.
     pub fn part(self, index: u64, count: u64) -> Self {
         let bytes = self.bytes / count;
         Self {
@@ -59,29 +60,30 @@ pub struct Kernel {
 pub struct Stream(sys::CUstream);
 
 impl Stream {
-    /// The legacy default stream: it waits for all others, and they wait for it.
+    /// The legacy default stream waits for all others, and they wait for it.
     const DEFAULT: Self = Self(null_mut());
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
-    /// Of one repetition.
+    /// One repetition took this long.
     pub seconds: f64,
-    /// All that were made, the untimed ones too.
+    /// The count includes the repetitions that were not timed.
     pub repetitions: u32,
 }
 
 pub struct Device {
     pub properties: Properties,
-    /// A whole number of the largest tile, also when cut in two or three.
+    /// The benchmarks work in this buffer. It is a whole number of the largest tiles, even when it
+    /// is cut in two or three.
     pub arena: Buffer,
-    /// Memory of the peer, if there is one and it can be reached directly.
+    /// This buffer lies on the peer, if there is one and it can be reached directly.
     pub peer: Option<Buffer>,
     pub streams: [Stream; 4],
     pub context_start: Duration,
-    /// This is the run's own use of the GPU.
+    /// The statistics count the run's own use of the GPU.
     pub statistics: Values<GpuField>,
-    /// These are the loop counts that make each kernel last long enough on this card.
+    /// With these loop counts, each kernel lasts long enough on this GPU.
     pub loop_counts: HashMap<Kernel, u32>,
     handle: sys::CUdevice,
     context: sys::CUcontext,
@@ -92,7 +94,8 @@ pub struct Device {
 }
 
 impl Device {
-    /// Makes a context on the GPU, and leaves it current. `used_bytes` gives its memory in use, by NVML.
+    /// Makes a context on the GPU, and leaves it current. `used_bytes` gives the GPU's memory in
+    /// use, as NVML reports it.
     pub fn open(gpu: &Uuid, used_bytes: impl Fn() -> u64) -> Result<Self, RunError> {
         // SAFETY: this only tries to load the library.
         if !unsafe { sys::is_culib_present() } {
@@ -190,17 +193,17 @@ impl Device {
         Ok(())
     }
 
-    /// The memory that could still be allocated.
+    /// Gives the size of the memory that could still be allocated.
     pub fn free_bytes(&self) -> Result<u64, RunError> {
         Ok(result::mem_get_info()?.0 as u64)
     }
 
-    /// The size of copies that leave the GPU.
+    /// Gives the size of the copies that leave the GPU.
     pub fn transfer_bytes(&self) -> u64 {
         (self.arena.bytes / 2).min(64 << 20)
     }
 
-    /// Adds `operations`, which together took since `start`, to the run's statistics.
+    /// Adds a number of operations to the run's statistics, with the time since `start`.
     pub fn account(&mut self, count: GpuField, time: GpuField, operations: u32, start: Instant) {
         self.statistics.add(count, operations.into());
         self.statistics.add(time, start.elapsed().as_nanos() as f64);
@@ -288,7 +291,8 @@ impl Device {
         })
     }
 
-    /// Each of `arguments` is a pointer or a `u32`, in the order of the kernel's parameters.
+    /// Launches a kernel. Each of `arguments` is a pointer or a `u32`, in the order of the kernel's
+    /// parameters.
     pub fn launch(&mut self, kernel: Kernel, arguments: &[u64]) -> Result<(), RunError> {
         let mut pointers: Vec<*mut c_void> = arguments
             .iter()
@@ -310,17 +314,17 @@ impl Device {
         Ok(())
     }
 
-    /// The tally's address, for a kernel's argument.
+    /// Gives the address of the tally, the buffer in which kernels count their results.
     pub fn tally(&self) -> u64 {
         self.tally.address
     }
 
-    /// The wrapping sum of what kernels have counted since the last call.
+    /// Gives the wrapping sum of what kernels have counted since the last call.
     pub fn take_tally(&mut self) -> Result<u32, RunError> {
         Ok(self.take_slots()?.into_iter().fold(0, u32::wrapping_add))
     }
 
-    /// What kernels have counted in each slot of the tally since the last call.
+    /// Gives what kernels have counted in each slot of the tally since the last call.
     pub fn take_slots(&mut self) -> Result<Vec<u32>, RunError> {
         self.synchronize()?;
         let (start, mut slots) = (Instant::now(), vec![0u32; TALLY_SLOTS]);
@@ -346,7 +350,7 @@ impl Device {
         })
     }
 
-    /// The seconds that the GPU takes over `work`.
+    /// Gives the seconds that the GPU takes over `work`.
     pub fn time_once(
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<(), RunError>,
@@ -387,7 +391,7 @@ impl Device {
     }
 }
 
-/// CUDA's ordinals differ from NVML's indices, so the GPU is looked up by its UUID.
+/// Finds a GPU by its UUID, since CUDA's ordinals differ from NVML's indices.
 fn find(gpu: &Uuid) -> Result<sys::CUdevice, RunError> {
     let wanted = gpu.as_str().trim_start_matches("GPU-").replace('-', "");
     for ordinal in 0..result::device::get_count()? {
@@ -404,7 +408,7 @@ fn find(gpu: &Uuid) -> Result<sys::CUdevice, RunError> {
     )))
 }
 
-/// A stream that is ordered with the default one, whose events can therefore time it.
+/// Makes a stream that is ordered with the default one, whose events can therefore time it.
 fn stream() -> Result<Stream, RunError> {
     Ok(Stream(result::stream::create(
         result::stream::StreamKind::Default,
@@ -425,7 +429,7 @@ fn describe(handle: sys::CUdevice) -> Result<Properties, RunError> {
         // SAFETY: the handle came from the driver.
         unsafe { result::device::get_attribute(handle, attribute) }.map(|value| value.max(0) as u32)
     };
-    // Two transfers a clock, which is given in kHz.
+    // The memory makes two transfers a clock, and its clock is given in kHz.
     let bandwidth = 2e3
         * f64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?)
         * f64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?)

@@ -1,18 +1,18 @@
-//! The ways in which work on a GPU can go wrong.
+//! Lists the ways in which work on a GPU can go wrong.
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    /// The GPU computed or moved something else than it was asked to.
+    /// The GPU computed or moved something other than what it was asked to.
     #[error("{0}")]
     Wrong(String),
-    /// Most of a tensor kernel's output was wrong, as it would be if this architecture laid its
-    /// operands out otherwise than the kernel does.
+    /// Most of a tensor kernel's output was wrong, as it would be if this architecture laid out its
+    /// operands in a way that the kernel does not expect.
     #[error("{0}")]
     Garbled(String),
-    /// This card cannot run the benchmark.
+    /// This GPU cannot run the benchmark.
     #[error("{0}")]
     Unsupported(String),
     #[error("CUDA failed with {:?} ({}); see `gpuvitals doctor` and the kernel log", .0.0, .0.0 as u32)]

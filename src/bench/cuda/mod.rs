@@ -1,4 +1,4 @@
-//! A thin layer over the CUDA driver. Only a benchmark's child process calls it.
+//! Puts a thin layer over the CUDA driver. Only a benchmark's child process calls the driver.
 
 mod device;
 mod error;

@@ -1,4 +1,4 @@
-//! The kernels, as the PTX that is compiled from `kernels` and carried in the binary.
+//! Carries the kernels in the binary, as the PTX that is compiled from `kernels`.
 
 use std::sync::OnceLock;
 

@@ -1,4 +1,4 @@
-//! What a card is made of, and the peaks that follow from it.
+//! Describes what a GPU is made of, and works out its theoretical peaks.
 
 use super::Module;
 
@@ -9,18 +9,18 @@ pub struct Properties {
     pub threads_per_multiprocessor: u32,
     pub memory_bytes: u64,
     pub l2_bytes: u64,
-    /// `None` where the GPU shares the host's memory.
+    /// The bandwidth is `None` where the GPU shares the host's memory.
     pub memory_bytes_per_second: Option<f64>,
     pub fp32_per_fp64: u32,
 }
 
 impl Properties {
-    /// Whether every kernel has run on a real card of this architecture.
+    /// Tells whether every kernel has run on a real GPU of this architecture.
     pub fn is_proven(&self) -> bool {
         self.capability == (9, 0)
     }
 
-    /// Why the card cannot run a file of kernels, if it cannot.
+    /// Says why the GPU cannot run a file of kernels, if it cannot.
     pub fn refusal(&self, module: Module) -> Option<&'static str> {
         match module {
             _ if self.capability < (7, 0) => Some("the kernels need Volta or later"),
@@ -34,8 +34,9 @@ impl Properties {
         }
     }
 
-    /// The size of a run's buffers. A run may take 2 GiB and 5% of the card, with its context, its
-    /// kernels and one more small allocation.
+    /// Gives the size of a run's buffers. A run may take neither more than 2 GiB nor more than 5%
+    /// of the GPU's memory, and that includes its context, its kernels and one more small
+    /// allocation.
     pub fn arena_bytes(&self, context_bytes: u64) -> u64 {
         let limit = (self.memory_bytes / 20).min(2 << 30);
         (limit / 8 * 5).min(limit.saturating_sub(context_bytes / 4 * 5))
@@ -106,14 +107,14 @@ mod tests {
 
     #[test]
     fn buffers_shrink_with_the_card_and_make_room_for_the_context() {
-        for (properties, context, arena) in [
+        for (total, context, arena) in [
             (81920, 530, 1280),
             (16384, 100, 511),
             (10240, 240, 212),
             (2048, 200, 0),
         ] {
             let properties = Properties {
-                memory_bytes: properties << 20,
+                memory_bytes: total << 20,
                 ..a100()
             };
             assert_eq!(properties.arena_bytes(context << 20) >> 20, arena);

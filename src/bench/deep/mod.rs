@@ -1,8 +1,10 @@
-//! The deep check: all chosen GPUs under full load at once, and then the links of those that passed.
+//! Runs the deep check, which puts all chosen GPUs under full load at once, and then tests the
+//! links of those that passed.
 //!
 //! Each GPU has a thread, a claim and a child process of its own, so one that hangs, crashes or is
-//! wanted by a job ends no other's check. The threads share one lock, and never wait while they
-//! hold it.
+//! wanted by a job ends no other's check. [`Check::run`] blocks until all have ended, and any
+//! thread may call [`Check::observe`] meanwhile. The threads share one lock. They never wait or
+//! call the observer while they hold it.
 
 mod rounds;
 mod vitals;
@@ -16,32 +18,33 @@ use rounds::Rounds;
 pub use vitals::Vitals;
 
 use super::protocol::Work;
-use super::runner::active_run::ActiveRun;
+use super::runner::ActiveRun;
 use super::{Baselines, Benchmark, Message, RunObserver, Settings, Skip, Stop};
 use crate::model::{BenchResult, Gpu, Record, Uuid};
 use crate::reservations::Claims;
 
 /// A verdict rests on the last two quarters of a run, so even the shortest has this many rounds.
 pub(super) const LEAST_ROUNDS: u32 = 4;
-/// The part of the duration that is kept for each GPU's links: mostly the start of a context.
+/// This much of the duration is kept for each GPU's links. Most of it goes to starting a context.
 const LINKS_TIME: Duration = Duration::from_millis(1500);
 
-/// What the check found on one GPU.
+/// An outcome has what the check found on one GPU.
 #[derive(Debug, Default)]
 pub struct Outcome {
-    /// After a stop under load, only those with wrong output.
+    /// After a stop under load, only the results with wrong output are kept.
     pub results: Vec<BenchResult>,
     pub unsupported: BTreeMap<Benchmark, String>,
     pub vitals: Vitals,
-    /// Why the check is incomplete.
+    /// The stop says why the check is incomplete.
     pub stop: Option<Stop>,
 }
 
-/// Follows a check from many threads.
+/// An observer follows a check, and is called from many threads.
 pub trait Observer: Sync {
-    /// `how` says what was wrong. Only the first wrong output of each benchmark is told.
+    /// Reports the first wrong output of a benchmark. `how` says what was wrong.
     fn wrong(&self, gpu: &Gpu, benchmark: Benchmark, how: &str);
-    /// A reason to end the GPU's check at once. It is asked for many times a second.
+    /// Gives a reason to end the GPU's check at once, if there is one. It is called many times a
+    /// second.
     fn abort_reason(&self, gpu: &Gpu) -> Option<Skip>;
 }
 
@@ -72,7 +75,7 @@ impl Check {
         }
     }
 
-    /// Takes the probe's readings and XIDs: from before the check, during it and after it.
+    /// Takes the probe's readings and XIDs from before, during and after the check.
     pub fn observe(&self, record: &Record) {
         let gpu = match record {
             Record::Frame(frame) => frame.gpu.as_ref(),
@@ -91,33 +94,35 @@ impl Check {
         settings: &Settings,
         observer: &dyn Observer,
     ) -> Result<(), Stop> {
-        let mut turns = Vec::new();
+        let mut runs = Vec::new();
         for gpu in &self.gpus {
-            turns.push(ActiveRun::take(
+            runs.push(ActiveRun::take(
                 claims,
                 settings,
                 vec![gpu.uuid.clone()],
-                &turns,
+                &runs,
             )?);
         }
         let links_time = LINKS_TIME * self.gpus.len() as u32;
         let load = Work::Load(self.duration - links_time.min(self.duration / 2));
         // A run that is stuck in the driver keeps its claim until the check ends.
         let stuck: Vec<ActiveRun> = thread::scope(|scope| {
-            let start = |(mut turn, gpu)| {
+            let start = |(mut active, gpu)| {
                 let load = load.clone();
                 scope.spawn(move || {
-                    self.attend(&mut turn, load, vec![gpu], observer);
-                    turn.is_stuck().then_some(turn)
+                    self.run_child(&mut active, load, vec![gpu], observer);
+                    active.is_stuck().then_some(active)
                 })
             };
-            let threads: Vec<_> = turns.into_iter().zip(&self.gpus).map(start).collect();
+            let threads: Vec<_> = runs.into_iter().zip(&self.gpus).map(start).collect();
             let ended = threads.into_iter().map(|thread| thread.join());
             ended
-                .filter_map(|turn| turn.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .filter_map(|active| {
+                    active.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
                 .collect()
         });
-        // A card that has failed would spoil the copies of the others.
+        // A GPU that has failed would spoil the copies of the others.
         let passed = |gpu: &&Gpu| {
             let mut state = self.state();
             state.of(&gpu.uuid).stop.is_none() && !state.rounds.has_wrong(&gpu.uuid)
@@ -126,21 +131,27 @@ impl Check {
         if !passed.is_empty() {
             let uuids = passed.iter().map(|gpu| gpu.uuid.clone()).collect();
             match ActiveRun::take(claims, settings, uuids, &stuck) {
-                Ok(mut turn) => self.attend(&mut turn, Work::Links, passed, observer),
+                Ok(mut active) => self.run_child(&mut active, Work::Links, passed, observer),
                 Err(stop) => self.end(&passed, Some(stop)),
             }
         }
         Ok(())
     }
 
-    fn attend(&self, turn: &mut ActiveRun, work: Work, gpus: Vec<&Gpu>, observer: &dyn Observer) {
+    fn run_child(
+        &self,
+        active: &mut ActiveRun,
+        work: Work,
+        gpus: Vec<&Gpu>,
+        observer: &dyn Observer,
+    ) {
         let is_load = matches!(work, Work::Load(_));
         let mut listener = Listener {
             check: self,
             gpus,
             observer,
         };
-        let stop = turn.run(work, &mut listener).err();
+        let stop = active.run(work, &mut listener).err();
         if is_load && stop.is_some() {
             self.state().rounds.keep_only_wrong(&listener.gpus[0].uuid);
         }
@@ -178,7 +189,7 @@ impl Check {
     }
 }
 
-/// Listens to one child process, which works on `gpus`.
+/// A listener takes the messages of one child process, which works on `gpus`.
 struct Listener<'a> {
     check: &'a Check,
     gpus: Vec<&'a Gpu>,
@@ -197,7 +208,8 @@ impl RunObserver for Listener<'_> {
             Message::Finished { .. } => first.vitals.is_loaded = false,
             Message::Checked(round) => {
                 let benchmark = round.measurement.benchmark;
-                // NVML's power is the mean of a second, so it counts from the end of the first round.
+                // NVML's power is the mean of a second, so it counts from the end of the first
+                // round.
                 first.vitals.is_loaded = !benchmark.is_transfer();
                 let is_first_wrong = state.rounds.add(round);
                 drop(state);

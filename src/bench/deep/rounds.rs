@@ -1,5 +1,7 @@
-//! From the deep check's rounds to its results. The verdicts are those of the short benchmarks; the
-//! third and the last quarter of the rounds, when the card is hot, stand for their two runs.
+//! Turns the deep check's rounds into results.
+//!
+//! The rules for a verdict are those of the short benchmarks. The third and the last quarter of the
+//! rounds, when the GPU is hot, stand for their two runs.
 
 use std::collections::BTreeMap;
 
@@ -10,16 +12,17 @@ use crate::model::{BenchResult, Gpu, Timestamp, Uuid, Verdict};
 
 const SPOILT_BY_HOST: &str = "every direct copy between GPUs arrived wrong, although each GPU passed alone; that is the host's fault: turn off ACS on its PCIe switches, or set the IOMMU to passthrough";
 
-/// By GPU, benchmark and peer.
+/// The rounds form a series for each GPU, benchmark and peer.
 #[derive(Default)]
 pub struct Rounds(BTreeMap<(Uuid, Benchmark, Option<Uuid>), BenchmarkRounds>);
 
 struct BenchmarkRounds {
     started: Timestamp,
     last: Measurement,
-    /// The rate of each round whose output was right.
+    /// Each round whose output was right adds its rate here.
     values: Vec<f64>,
-    /// The rounds, numbered among those, in which each reason held the clocks down.
+    /// Each throttle reason has the positions in `values` of the rounds in which it held the clocks
+    /// down.
     throttled: BTreeMap<String, Vec<u32>>,
     wrong_rounds: usize,
     first_wrong: Option<String>,
@@ -116,7 +119,8 @@ impl Rounds {
                     outcome.results.push(judged);
                 }
             }
-            // The last result of a benchmark is the one that is exported, so the worst link is last.
+            // The last result of a benchmark is the one that is exported, so the worst link is
+            // last.
             outcome.results.sort_by_key(|result| {
                 let rank = Verdict::ALL.iter().position(|&rank| rank == result.verdict);
                 (Benchmark::of(result), rank)
@@ -145,8 +149,8 @@ impl BenchmarkRounds {
         })
     }
 
-    /// The median of a quarter of the rounds, counted from 0, with the reasons that throttled half
-    /// of them or more. It is `None` if there were too few rounds, or a wrong one.
+    /// Gives the median of a quarter of the rounds, with the reasons that throttled half of them or
+    /// more. Quarters count from 0. It gives `None` if there were too few rounds, or a wrong one.
     fn quarter(&self, which: usize, gpu: &Gpu, config: &str) -> Option<BenchResult> {
         let rounds = self.values.len();
         if rounds < LEAST_ROUNDS as usize || self.wrong_rounds > 0 {

@@ -1,4 +1,4 @@
-//! What NVML showed of one GPU before, during and after the deep check's load.
+//! Keeps what NVML showed of one GPU before, during and after the deep check's load.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,25 +11,25 @@ use crate::model::{BenchResult, Frame, Gpu, Record, Source, Timestamp, Verdict};
 /// A value is absent if the GPU does not have that reading.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Vitals {
-    /// The memory that was free before the check.
+    /// This much memory was free before the check.
     pub free_bytes: Option<f64>,
     pub swept_bytes: Option<u64>,
     pub power_watts: Mean,
     pub power_limit_watts: Option<f64>,
     pub sm_clock_hertz: Mean,
-    /// The highest temperatures.
+    /// Both temperatures are the highest that were read under load.
     pub temperature_celsius: Option<f64>,
     pub memory_temperature_celsius: Option<f64>,
-    /// Every reason that held the clocks down at some time under load.
+    /// Each of these reasons held the clocks down at some time under load.
     pub throttled: BTreeSet<String>,
-    /// The ECC errors of each type since the first reading.
+    /// The ECC errors of each type are counted from the first reading.
     pub ecc_errors: BTreeMap<String, f64>,
     pub xids: BTreeSet<i64>,
     #[serde(skip)]
     pub(super) is_loaded: bool,
     #[serde(skip)]
     ecc_totals: BTreeMap<String, f64>,
-    /// The times of the first and the last reading.
+    /// The span runs from the first reading to the last.
     #[serde(skip)]
     span: Option<(Timestamp, Timestamp)>,
 }

@@ -1,9 +1,11 @@
-//! Arithmetic rates: FP32, FP64 and the tensor cores. The kernels' sources explain their checks.
+//! Measures the arithmetic rates of FP32, FP64 and the tensor cores. The kernels' sources explain
+//! their checks.
 
 use super::{Config, Method, Plan, Rate};
 use crate::bench::cuda::{Device, Module, Properties, RunError};
 
-/// Long enough that a kernel's start and end do not count, short enough to give way at once.
+/// A launch lasts long enough that its start and end do not count, and is short enough to give way
+/// at once.
 pub const LAUNCH_SECONDS: f64 = 2e-3;
 
 const MOST_PASSES: u32 = 8192;
@@ -78,14 +80,14 @@ fn plan_wgmma(_: &Device) -> Result<Plan, RunError> {
     Plan::new(&parameters, fits, "threads=128,blocks_per_sm=1,passes=1")
 }
 
-/// What one thread of a kernel does.
+/// `Work` describes what one thread of a kernel does.
 struct Work {
     module: Module,
     name: String,
     multiply_adds_a_round: u32,
-    /// The values that it checks and counts.
+    /// The thread checks and counts this many values.
     outputs: u32,
-    /// Beyond this, sums would no longer be exact.
+    /// Beyond this many rounds, sums would no longer be exact.
     most_rounds: u32,
 }
 
@@ -155,7 +157,7 @@ fn sample(
     }
 }
 
-/// The loop count for a kernel that is to last [`LAUNCH_SECONDS`], and took `seconds` for `rounds`.
+/// Gives the loop count with which a kernel lasts [`LAUNCH_SECONDS`], if `rounds` took `seconds`.
 pub fn longer(rounds: u32, seconds: f64) -> u32 {
     rounds * ((LAUNCH_SECONDS / seconds).ceil().min(1024.0) as u32).next_power_of_two()
 }

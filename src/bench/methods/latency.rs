@@ -1,4 +1,5 @@
-//! What single operations cost: a launch, an allocation, a free, a memset, the context's start.
+//! Measures what single operations cost: a launch, an allocation, a free, a memset and the start of
+//! the context.
 
 use std::time::Instant;
 
@@ -55,7 +56,8 @@ fn memset(device: &mut Device, seconds: f64) -> Result<f64, RunError> {
     Ok(timing.seconds)
 }
 
-/// Gives the seconds of each. The driver does both on the host, where device events see nothing.
+/// Gives the seconds of an allocation and of a free. The driver does both on the host, where device
+/// events see nothing.
 fn allocate_and_free(device: &mut Device) -> Result<(f64, f64), RunError> {
     let start = Instant::now();
     let buffer = device.allocate(device.transfer_bytes() / 2)?;

@@ -1,4 +1,5 @@
-//! Memory bandwidth: copy, triad and read. `kernels/memory.cu` explains the data.
+//! Measures the memory's bandwidth with a copy, a triad and a read. `kernels/memory.cu` explains
+//! the data.
 
 use super::pattern::{Pattern, VECTOR_BYTES};
 use super::{Config, Method, Plan, Rate};
@@ -51,7 +52,7 @@ fn plan(device: &Device) -> Result<Plan, RunError> {
     )
 }
 
-/// Bytes read plus bytes written a second.
+/// Gives the bytes that are read and written in a second.
 fn sample(
     device: &mut Device,
     access: Access,

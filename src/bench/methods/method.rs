@@ -1,9 +1,10 @@
-//! What a benchmark must provide to be tuned, measured and shown in the demo.
+//! Defines what a benchmark must provide to be tuned, measured and shown in the demo.
 
 use crate::bench::cuda::{Device, Properties, RunError};
 use crate::tune::Space;
 
-/// Each function that takes seconds keeps the GPU busy for about that long, and checks its output.
+/// A method says how a benchmark is measured. Its `sample` function keeps the GPU busy for about
+/// the given seconds, and checks the output.
 pub enum Method {
     /// The result is the seconds that one operation takes, and nothing is tuned.
     Latency {
@@ -17,13 +18,15 @@ pub enum Method {
 pub struct Rate {
     pub plan: fn(&Device) -> Result<Plan, RunError>,
     pub sample: fn(&mut Device, Config<'_>, f64) -> Result<f64, RunError>,
-    /// This gives the theoretical limit at the clock, in hertz, that the multiprocessors ran at.
+    /// The function gives the theoretical limit at the clock, in hertz, that the multiprocessors
+    /// ran at.
     pub peak: fn(&Properties, Option<f64>) -> Option<f64>,
     /// The demo shows this value, peak and configuration, none of which was measured.
     pub demo: (f64, Option<f64>, &'static str),
 }
 
-/// A plan has a benchmark's configurations, and the one that somebody would write without measuring.
+/// A plan has a benchmark's configurations, and the one that somebody would write without
+/// measuring.
 pub struct Plan {
     pub space: Space,
     pub untuned: usize,

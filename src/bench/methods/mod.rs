@@ -1,4 +1,4 @@
-//! What each benchmark does on the GPU, and how its output is checked.
+//! Defines what each benchmark does on the GPU, and how its output is checked.
 
 pub mod compute;
 pub mod latency;

@@ -1,4 +1,5 @@
-//! The data that benchmarks write to memory and expect back. `kernels/memory.cu` explains it.
+//! Writes known data to the GPU's memory, and checks that it comes back. `kernels/memory.cu`
+//! explains the data.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -6,7 +7,7 @@ use crate::bench::cuda::{Buffer, Device, Module, RunError};
 
 pub const VECTOR_BYTES: u64 = 16;
 
-/// Word `i` is `first + i * step`, wrapping.
+/// Word `i` of a pattern is `first + i * step`, in wrapping arithmetic.
 #[derive(Clone, Copy, Debug)]
 pub struct Pattern {
     first: u32,
@@ -16,7 +17,8 @@ pub struct Pattern {
 impl Pattern {
     pub const ZERO: Self = Self { first: 0, step: 0 };
 
-    /// One that differs in every word from all before it, so that old data cannot pass a check.
+    /// Gives a pattern that differs in every word from all before it, so that old data cannot pass
+    /// a check.
     pub fn fresh() -> Self {
         static MADE: AtomicU32 = AtomicU32::new(1);
         Self {
@@ -31,12 +33,12 @@ impl Pattern {
         Self { first, step }
     }
 
-    /// The pattern with every bit the other way.
+    /// Gives the pattern with every bit flipped.
     pub fn inverted(self) -> Self {
         Self::new(!self.first, self.step.wrapping_neg())
     }
 
-    /// The pattern as it goes on after `bytes`.
+    /// Gives the pattern as it goes on after `bytes`.
     pub fn after(self, bytes: u64) -> Self {
         let passed = self.step.wrapping_mul((bytes / 4) as u32);
         Self::new(self.first.wrapping_add(passed), self.step)
@@ -85,7 +87,7 @@ impl Pattern {
         }
     }
 
-    /// The number of words in `buffer` that differ from the pattern.
+    /// Counts the words in `buffer` that differ from the pattern.
     pub fn count_wrong(self, device: &mut Device, buffer: Buffer) -> Result<u32, RunError> {
         let count = device.kernel(
             Module::Memory,

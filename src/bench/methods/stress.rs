@@ -1,5 +1,5 @@
-//! The deep check's arithmetic: one kernel, launched again and again on fresh data, with every
-//! result checked. `kernels/deep.h` and `kernels/chains.h` explain the checks.
+//! Runs the deep check's arithmetic. One kernel is launched again and again on fresh data, and
+//! every result is checked. `kernels/deep.h` and `kernels/chains.h` explain the checks.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
@@ -7,19 +7,20 @@ use std::time::{Duration, Instant};
 use super::compute::{LAUNCH_SECONDS, longer};
 use crate::bench::cuda::{Buffer, Device, Kernel, Module, RunError};
 
-/// The sizes of `Problem` in `kernels/deep.h`.
+/// These two sizes must match `Problem` in `kernels/deep.h`.
 const PRODUCT_ELEMENTS: u32 = 64 * 256;
 pub const PROBLEM_BYTES: u64 = (2 * 64 + 256) * 128 + 4 * PRODUCT_ELEMENTS as u64;
-/// Beyond this, FP32 chains would no longer be exact.
+/// Beyond this many rounds, FP32 chains would no longer be exact.
 const MOST_ROUNDS: u32 = 1 << 15;
-/// So few launches cannot overflow the tally, and keep the GPU from idling between two checks.
+/// This many launches cannot overflow the tally, yet keep the GPU from idling between two checks.
 const MOST_LAUNCHES: u32 = 16;
 
 pub struct Stress {
     kernel: Kernel,
-    /// For a tensor kernel: the kernel that makes its matrices, their place, and their format.
+    /// A tensor kernel needs matrices. The tuple has the kernel that makes them, their buffer and
+    /// their format.
     matrices: Option<(Kernel, Buffer, u32)>,
-    /// A thread's checked results, and its multiply-adds in one round of its loop.
+    /// Each thread checks `results` values, and does `multiply_adds` in one round of its loop.
     results: u32,
     multiply_adds: u32,
     rounds: u32,
@@ -28,7 +29,8 @@ pub struct Stress {
 }
 
 impl Stress {
-    /// Takes the kernel of `module` for the number format `name`. `problem` has room for its matrices.
+    /// Takes the kernel of `module` for the number format `name`. `problem` has room for its
+    /// matrices.
     pub fn new(
         device: &mut Device,
         name: &str,
@@ -51,7 +53,8 @@ impl Stress {
             Module::DeepMma => ("mma_", 512, 16, 2 * 16 * length),
             _ => ("", 1024, 4, 256),
         };
-        // Two blocks for each, so that no multiprocessor is left out where two blocks fit on one.
+        // Each multiprocessor gets two blocks, so that none is left out where two blocks fit on
+        // one.
         let blocks =
             device.properties.multiprocessors * if module == Module::DeepWgmma { 1 } else { 2 };
         let maker = device.kernel(Module::Deep, "make_problem", PRODUCT_ELEMENTS / 128, 128)?;
@@ -106,7 +109,8 @@ impl Stress {
         device.launch(self.kernel, &[data, self.rounds.into(), device.tally()])
     }
 
-    /// `slots` has the right and the wrong results of each multiprocessor in turn.
+    /// Checks the tally, whose `slots` count the right and the wrong results of each multiprocessor
+    /// in turn.
     fn check(&self, slots: &[u32], results: u32) -> Result<(), RunError> {
         let counts = slots.as_chunks::<2>().0;
         let right = counts.iter().map(|[right, _]| *right);

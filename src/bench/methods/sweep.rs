@@ -1,4 +1,5 @@
-//! The deep check's memory test: nearly all free memory holds one pattern after another.
+//! Runs the deep check's memory test, in which nearly all free memory holds one pattern after
+//! another.
 
 use super::pattern::{Pattern, VECTOR_BYTES};
 use crate::bench::cuda::{Buffer, Device, RunError};
@@ -11,7 +12,7 @@ const SPARED_SHARE: u64 = 200;
 pub struct Sweep {
     pieces: Vec<Buffer>,
     passes: u32,
-    /// What each piece holds.
+    /// Each piece holds the pattern at its own position in this list.
     patterns: Vec<Pattern>,
 }
 
@@ -89,7 +90,8 @@ impl Sweep {
     }
 }
 
-/// The offset of the first wrong vector, found by halving; `None` if none is wrong any more.
+/// Finds the offset of the first wrong vector by halving. It gives `None` if none is wrong any
+/// more.
 fn locate(device: &mut Device, piece: Buffer, pattern: Pattern) -> Result<Option<u64>, RunError> {
     let (mut start, mut end) = (0, piece.bytes);
     let mut is_wrong = |start, end: u64| {

@@ -1,4 +1,4 @@
-//! Copies that leave the GPU: to and from pinned host memory, and to a peer.
+//! Measures the copies that leave the GPU: to and from pinned host memory, and to a peer.
 
 use std::time::Instant;
 
@@ -47,7 +47,7 @@ fn plan(_: &Device) -> Result<Plan, RunError> {
     )
 }
 
-/// How a copy is cut up, and over how many streams the pieces are spread.
+/// A split says how a copy is cut up, and over how many streams the pieces are spread.
 #[derive(Clone, Copy)]
 pub struct Split {
     pub pieces: u32,
@@ -73,7 +73,8 @@ fn sample(
     round_trip(device, destination, far, split, seconds)
 }
 
-/// Bytes a second, one way. The data goes to `far` and comes back to be checked; one leg is timed.
+/// Copies data to `far` and back, and checks it. Only one direction is timed, and its bytes a
+/// second are returned.
 pub fn round_trip(
     device: &mut Device,
     destination: Destination,

@@ -1,5 +1,5 @@
-//! A turn on some GPUs: the claim that keeps other benchmarks off the host, and the child processes
-//! that run under it until they end, hang or must give way.
+//! Holds the claim that keeps other benchmarks off the host, and runs child processes under it
+//! until they end, hang or must give way.
 
 use std::time::{Duration, Instant};
 
@@ -10,14 +10,14 @@ use crate::model::Uuid;
 use crate::reservations::{Claim, ClaimGuard, Claims, Holder};
 
 const POLL_EVERY: Duration = Duration::from_millis(25);
-/// The driver takes a moment to take a context apart.
+/// A killed child gets this long to go, since the driver takes a moment to take a context apart.
 const REAPING: Duration = Duration::from_secs(5);
 
-/// Whoever asked for an examination.
+/// An observer follows a run for whoever asked for it, and can end it.
 pub trait RunObserver {
     fn handle(&mut self, _message: &Message) {}
 
-    /// A reason to end the run at once. It is asked for many times a second.
+    /// Gives a reason to end the run at once, if there is one. It is called many times a second.
     fn abort_reason(&self) -> Option<Skip> {
         None
     }
@@ -26,15 +26,16 @@ pub trait RunObserver {
 pub struct ActiveRun {
     claims: Claims,
     settings: Settings,
-    /// A killed run that the driver has not let go of. It is dropped before its claim.
+    /// A killed child stays here while the driver has not let go of it. It is dropped before the
+    /// claim.
     stuck: Option<Child<Message>>,
     held: ClaimGuard,
-    /// Others' claims that need not be given way to.
+    /// The run need not give way to these claims of others.
     tolerated: Vec<Claim>,
 }
 
 impl ActiveRun {
-    /// Claims `gpus`, unless a benchmark has a turn that is not one of `beside`.
+    /// Claims `gpus`, unless the host has a benchmark run that is not one of `beside`.
     pub fn take(
         claims: &Claims,
         settings: &Settings,
@@ -44,7 +45,7 @@ impl ActiveRun {
         let held = claims.publish(Holder::Benchmark, gpus).map_err(failed)?;
         let mut others = claims.all().map_err(failed)?;
         others.retain(|claim| {
-            *claim != held.claim && beside.iter().all(|turn| *claim != turn.held.claim)
+            *claim != held.claim && beside.iter().all(|active| *claim != active.held.claim)
         });
         if others.iter().any(Claim::is_benchmark) {
             return Err(Stop::Skipped(Skip::OtherBenchmark));
@@ -94,21 +95,21 @@ impl ActiveRun {
         }
         let mut child = Child::spawn(command, &request)
             .map_err(|error| failed(format!("cannot start the run: {error}")))?;
-        let mut last_heard = Instant::now();
+        let mut last_message = Instant::now();
         let ending = loop {
-            let heard = child.listen(POLL_EVERY);
+            let received = child.listen(POLL_EVERY);
             // A wrong result counts even if the run must give way at that moment.
-            if let Received::Message(message) = &heard {
+            if let Received::Message(message) = &received {
                 observer.handle(message);
             }
             if let Err(stop) = self.give_way(observer) {
                 break Some(Err(stop));
             }
-            match heard {
+            match received {
                 Received::Message(Message::Stopped(stop)) => break Some(Err(stop)),
                 Received::Message(Message::Finished { .. }) => break Some(Ok(())),
-                Received::Message(_) => last_heard = Instant::now(),
-                Received::Silence if last_heard.elapsed() > self.settings.timeout => {
+                Received::Message(_) => last_message = Instant::now(),
+                Received::Silence if last_message.elapsed() > self.settings.timeout => {
                     break Some(Err(Stop::Hung));
                 }
                 Received::Silence => {}

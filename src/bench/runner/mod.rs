@@ -1,12 +1,12 @@
-//! The examination of one GPU: claim it, run the benchmarks in a child process, repeat what looks
-//! bad, and judge.
+//! Benchmarks one GPU. It claims the GPU, runs the benchmarks in a child process, repeats what
+//! looks bad, and judges the results.
 
-pub mod active_run;
+mod active_run;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use active_run::{ActiveRun, RunObserver};
+pub use active_run::{ActiveRun, RunObserver};
 
 use super::protocol::{Message, Skip, Stop, Task, Work};
 use super::{Baselines, Benchmark, verdict};
@@ -17,21 +17,23 @@ use crate::tune::TuningStrategy;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Empty for all.
+    /// An empty list stands for all benchmarks.
     pub benchmarks: Vec<Benchmark>,
     pub strategy: TuningStrategy,
     /// A run that says nothing for this long has hung.
     pub timeout: Duration,
-    /// Search even where the best configuration is known.
+    /// If this is set, a run searches even where the best configuration is known.
     pub retune: bool,
-    /// Run beside other processes, and in spite of reservations that are already there.
+    /// If this is set, a run goes on beside other processes, and in spite of reservations that are
+    /// already there.
     pub force: bool,
-    /// The driver keeps the kernels that it has compiled here, since a home may be read-only.
+    /// The driver keeps the kernels that it has compiled here, since a home directory may be
+    /// read-only.
     pub data_dir: PathBuf,
 }
 
 impl Settings {
-    /// In the order of a run.
+    /// Gives the chosen benchmarks, in the order in which they run.
     pub fn chosen(&self) -> impl Iterator<Item = Benchmark> {
         Benchmark::ALL
             .into_iter()
@@ -46,12 +48,12 @@ impl Settings {
 
 #[derive(Debug, Default)]
 pub struct RunOutcome {
-    /// After a stop, only those with wrong output: nothing excuses that.
+    /// After a stop, only the results with wrong output are kept, since nothing excuses that.
     pub results: Vec<BenchResult>,
     pub unsupported: BTreeMap<Benchmark, String>,
-    /// The runs' own use of the GPU.
+    /// The statistics count the child processes' own use of the GPU.
     pub statistics: Values<GpuField>,
-    /// Why it ended early.
+    /// The stop says why the run ended early.
     pub stop: Option<Stop>,
 }
 
@@ -67,18 +69,18 @@ impl From<Stop> for RunOutcome {
 pub struct Runner {
     pub settings: Settings,
     claims: Claims,
-    /// The turn of a killed run that the driver has not let go of.
+    /// A killed run stays here, with its claim, while the driver has not let go of it.
     stuck: Option<ActiveRun>,
 }
 
 type Results = BTreeMap<Benchmark, BenchResult>;
 
-/// An examination under way.
+/// A listener collects the messages of a run that is under way.
 struct Listener<'a> {
     gpu: &'a Gpu,
     peer: Option<&'a Uuid>,
     observer: &'a mut dyn RunObserver,
-    /// The results of the present run.
+    /// These results come from the present child process.
     results: Results,
     outcome: RunOutcome,
 }
@@ -115,9 +117,9 @@ impl Runner {
         }
     }
 
-    /// True while an earlier run is stuck in the driver; no other starts until then.
+    /// Tells whether an earlier run is still stuck in the driver. No other starts while it is.
     pub fn is_stuck(&mut self) -> bool {
-        self.stuck.take_if(|turn| !turn.is_stuck());
+        self.stuck.take_if(|active| !active.is_stuck());
         self.stuck.is_some()
     }
 
@@ -132,8 +134,8 @@ impl Runner {
             return Stop::Skipped(Skip::OtherBenchmark).into();
         }
         let gpus = [&gpu.uuid].into_iter().chain(peer).cloned().collect();
-        let mut turn = match ActiveRun::take(&self.claims, &self.settings, gpus, &[]) {
-            Ok(turn) => turn,
+        let mut active = match ActiveRun::take(&self.claims, &self.settings, gpus, &[]) {
+            Ok(active) => active,
             Err(stop) => return stop.into(),
         };
         let mut listener = Listener {
@@ -148,7 +150,7 @@ impl Runner {
                 return Ok(());
             }
             let strategy = self.settings.strategy.clone();
-            let outcome = turn.run(Work::Benchmarks { tasks, strategy }, &mut listener);
+            let outcome = active.run(Work::Benchmarks { tasks, strategy }, &mut listener);
             *results = std::mem::take(&mut listener.results);
             outcome
         };
@@ -171,7 +173,7 @@ impl Runner {
             });
             run(again.collect(), &mut second)
         });
-        self.stuck = turn.is_stuck().then_some(turn);
+        self.stuck = active.is_stuck().then_some(active);
 
         let judge = |(benchmark, result): (Benchmark, BenchResult)| {
             let (started, tuning_gain) = (
@@ -201,8 +203,8 @@ impl Runner {
     }
 }
 
-/// Of `candidates`, the GPU to copy to. Neighbours pair up, as NVLink bridges do, so that a GPU
-/// mostly meets the same peer.
+/// Chooses the GPU to copy to among `candidates`. Neighbours pair up, as NVLink bridges do, so that
+/// a GPU mostly meets the same peer.
 pub fn choose_peer<'a>(
     gpu: &Gpu,
     candidates: impl IntoIterator<Item = &'a Gpu>,

@@ -1,14 +1,16 @@
-//! The host's scheduler: it follows the probe's records, names the next GPU to examine, and gives
-//! the benchmark and pool metrics. The daemon supplies the time, the claims and the runs.
+//! Schedules the host's benchmarks. It follows the probe's records, plans the next run, and gives
+//! the benchmark and pool metrics. The daemon supplies the time and the claims, and carries out the
+//! runs.
 
-pub mod per_gpu;
+mod per_gpu;
 mod series;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use per_gpu::{Load, Schedule, Timing};
+pub use per_gpu::Timing;
+use per_gpu::{Load, Schedule};
 use series::Shown;
 
 use super::{Baselines, Benchmark, RunOutcome, Skip, choose_peer};
@@ -40,9 +42,9 @@ pub struct Scheduler {
 struct State {
     schedule: Schedule,
     free_bytes: Option<(Duration, f64)>,
-    /// Reserved or held, at the last look.
+    /// The GPU was reserved or held when a run was last asked for.
     is_taken: bool,
-    /// This is what snapshots are given until something changes.
+    /// Snapshots are given this copy until something changes.
     shown: Option<Shown>,
 }
 
@@ -58,7 +60,8 @@ fn first_schedule(timing: Timing, baselines: &Baselines, gpu: &Uuid, now: Moment
 }
 
 impl Scheduler {
-    /// `needs_peer` tells whether the chosen benchmarks include a copy to another GPU.
+    /// Makes a scheduler. `needs_peer` tells whether the chosen benchmarks include a copy to
+    /// another GPU.
     pub fn new(timing: Timing, needs_peer: bool) -> Self {
         Self {
             timing,
@@ -142,8 +145,8 @@ impl Scheduler {
         }
     }
 
-    /// The examination to start now, if any. `held` are the GPUs that pods and jobs hold. It and
-    /// `claims` are `None` when they cannot be read.
+    /// Gives the run to start now, if any. `held` lists the GPUs that pods and jobs hold. Both it
+    /// and `claims` are `None` when they cannot be read.
     pub fn next(
         &mut self,
         now: Duration,
@@ -158,7 +161,7 @@ impl Scheduler {
         };
         let is_held = |gpu: &Uuid| held.unwrap_or_default().contains(gpu);
         for (gpu, state) in &mut self.states {
-            // It may have been taken until just now.
+            // A GPU that was taken at the last call may have been so until just now.
             let was_taken = std::mem::replace(&mut state.is_taken, reserved(gpu) || is_held(gpu));
             if was_taken || state.is_taken {
                 state.schedule.observe_reservation(now);
@@ -215,7 +218,7 @@ impl Scheduler {
         Some(planned)
     }
 
-    /// Ends the examination that [`Self::next`] named.
+    /// Ends the run that [`Self::next`] planned.
     pub fn finish(&mut self, now: Duration, RunOutcome { results, stop, .. }: RunOutcome) {
         let Some(planned) = self.running.take() else {
             return;

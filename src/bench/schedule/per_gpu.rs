@@ -1,4 +1,5 @@
-//! When a GPU may be benchmarked: pure rules over what was seen of it, and a monotonic time.
+//! Decides when a GPU may be benchmarked. The rules are pure functions of what was seen of the GPU,
+//! and of a monotonic time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,21 +19,22 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(24 * 3600);
 pub struct Timing {
     pub every: Duration,
     pub idle_for: Duration,
-    /// Of the readings.
+    /// The probe reads the GPUs this often.
     pub interval: Duration,
 }
 
 impl Timing {
-    /// For `every`.
+    /// This value of `every` turns the schedule off.
     pub const NEVER: Duration = Duration::MAX;
 
-    /// How often to ask whether a run can start: seldom, but often beside the waits for one.
+    /// Gives the time between two checks of whether a run can start. Checks are rare, but frequent
+    /// compared with the waits for a run.
     pub fn pause(self) -> Duration {
         let least = self.interval.min(Duration::from_secs(1));
         (self.idle_for.min(self.every) / 4).clamp(least, Duration::from_secs(5))
     }
 
-    /// What was seen longer ago than this is unknown.
+    /// Gives the age beyond which what was seen counts as unknown.
     pub fn stale_after(self) -> Duration {
         (3 * self.interval).max(Duration::from_secs(10))
     }
@@ -79,11 +81,11 @@ fn obstacle(occupancy: &Occupancy) -> Result<(), Skip> {
     }
 }
 
-/// One kind of evidence that a GPU is idle.
+/// `Evidence` follows one kind of sign that a GPU is idle.
 #[derive(Clone, Copy, Debug)]
 struct Evidence {
     seen: Duration,
-    /// Since when nothing has been in the way, or else what is.
+    /// Nothing has been in the way since this time, or else the error says what is in the way.
     clear_since: Result<Duration, Skip>,
 }
 
@@ -110,7 +112,7 @@ impl Evidence {
     }
 }
 
-/// The schedule of one GPU.
+/// A schedule says when one GPU is due, and whether it is idle.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     timing: Timing,
@@ -126,7 +128,8 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// `age` is that of the GPU's last result. `jitter`, from 0 to 1, keeps hosts out of step.
+    /// Makes a schedule for a GPU whose last result has this `age`. `jitter`, from 0 to 1, keeps
+    /// hosts out of step.
     pub fn new(timing: Timing, now: Duration, age: Option<Duration>, jitter: f64) -> Self {
         let rest = age.map_or(Duration::ZERO, |age| timing.every.saturating_sub(age));
         Self {
@@ -159,17 +162,17 @@ impl Schedule {
         }
     }
 
-    /// What was seen no longer holds.
+    /// Forgets what was seen, because it no longer holds.
     pub fn forget(&mut self) {
         (self.load, self.occupancy) = (Evidence::NONE, Evidence::NONE);
     }
 
-    /// A reservation counts as use, so the wait for idleness starts when it ends.
+    /// Counts a reservation as use, so that the wait for idleness starts when it ends.
     pub fn observe_reservation(&mut self, at: Duration) {
         self.occupancy.clear_since = self.occupancy.clear_since.map(|_| at);
     }
 
-    /// False from one of our runs until the GPU has been seen again, or should have been.
+    /// Tells whether the GPU has been seen again since our last run on it, or should have been.
     pub fn has_settled(&self, now: Duration) -> bool {
         self.load.seen.min(self.occupancy.seen) > self.own_until
             || self.own_until.is_zero()
@@ -188,7 +191,7 @@ impl Schedule {
         }
     }
 
-    /// How long a run has been due, if it is.
+    /// Gives the time for which a run has been due, if it is.
     pub fn overdue(&self, now: Duration) -> Option<Duration> {
         now.checked_sub(self.due)
             .filter(|_| self.timing.every != Timing::NEVER)
@@ -205,7 +208,7 @@ impl Schedule {
         }
     }
 
-    /// A run is due and cannot start. Says whether that was counted.
+    /// Notes that a run is due and cannot start, and tells whether that was counted as a skip.
     pub fn skip(&mut self, now: Duration, reason: Skip) -> bool {
         let again = COUNT_EVERY.min(self.timing.every);
         let counts = !self
@@ -218,7 +221,7 @@ impl Schedule {
         counts
     }
 
-    /// A run of ours that used this GPU, as its subject or as the peer, has ended.
+    /// Notes the end of a run of ours that used this GPU, as its subject or as the peer.
     pub fn used(&mut self, now: Duration, stop: Option<&Stop>) {
         self.own_until = now + UTILIZATION_LAG;
         for evidence in [&mut self.load, &mut self.occupancy] {
@@ -230,7 +233,7 @@ impl Schedule {
         }
     }
 
-    /// This GPU's own run has ended.
+    /// Notes the end of this GPU's own run, and sets the time of the next.
     pub fn ran(&mut self, now: Duration, stop: Option<&Stop>, jitter: f64) {
         self.counted = None;
         let every = self.timing.every;

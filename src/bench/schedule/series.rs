@@ -1,4 +1,4 @@
-//! The metrics of the pool, of each GPU's schedule and of its results.
+//! Makes the metrics of the pool, and of each GPU's schedule and results.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub fn of_pool(
         .collect()
 }
 
-/// This is one GPU's part of a snapshot.
+/// `Shown` is what the benchmarks add to one GPU's part of a snapshot.
 pub struct Shown {
     results: Arc<[BenchResult]>,
     has_small_loss: bool,

@@ -1,4 +1,4 @@
-//! The results so far, and what follows from them: baselines, siblings and known configurations.
+//! Keeps the results so far, and works out baselines, siblings and known configurations from them.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use crate::bench::{Benchmark, median, verdict};
 use crate::health::loss;
 use crate::model::{BenchResult, Gpu, Uuid, Verdict};
 
-/// A baseline is made of a card's first results and then stays, so decay cannot drag it down.
+/// A baseline is made of a GPU's first results and then stays, so that decay cannot drag it down.
 const BASELINE_RESULTS: usize = 10;
 const RECENT_RESULTS: usize = 5;
 
@@ -17,11 +17,11 @@ pub struct Baselines {
     series: BTreeMap<Benchmark, Vec<ComparableResults>>,
 }
 
-/// Results of one benchmark on one GPU in like circumstances.
+/// These results come from one benchmark on one GPU, in like circumstances.
 #[derive(Clone, Debug)]
 struct ComparableResults {
     baseline: Vec<f64>,
-    /// Healthy results that were weighed for the baseline.
+    /// This many healthy results have been considered for the baseline.
     candidates: usize,
     earlier: Vec<BenchResult>,
     last: BenchResult,
@@ -56,8 +56,9 @@ impl ComparableResults {
         self.earlier.iter().chain([&self.last])
     }
 
-    /// The loss that this card's own noise allows, once its baseline is complete. Copies that leave
-    /// the GPU and latencies depend on the host, and lasting load on the temperature of the room.
+    /// Gives the loss that this GPU's own noise allows, once its baseline is complete. Some
+    /// benchmarks have none: latencies and copies that leave the GPU depend on the host, and
+    /// lasting load depends on the temperature of the room.
     fn allowed_loss(&self, benchmark: Benchmark) -> Option<f64> {
         let is_steady = !(benchmark.is_transfer() || benchmark.is_latency() || benchmark.is_deep());
         loss::allowed(&self.baseline).filter(|_| is_steady && self.candidates == BASELINE_RESULTS)
@@ -73,8 +74,8 @@ impl ComparableResults {
 }
 
 impl Baselines {
-    /// Takes results in the order of their runs. One that it has just seen, or of a benchmark that
-    /// this release does not have, is passed over.
+    /// Adds a result. Results must come in the order of their runs. One that was just seen, or
+    /// whose benchmark this release does not have, is passed over.
     pub fn add(&mut self, result: BenchResult) {
         let Some(benchmark) = Benchmark::of(&result) else {
             return;
@@ -128,7 +129,7 @@ impl Baselines {
         self.series.get(&benchmark).into_iter().flatten().rev()
     }
 
-    /// The last result of each benchmark on a GPU, unless it is a peer's doing.
+    /// Gives the last result of each benchmark on a GPU, unless a peer has spoilt it.
     pub fn latest<'a>(
         &'a self,
         gpu: &'a Uuid,
@@ -137,7 +138,7 @@ impl Baselines {
             .filter(|(_, result)| !self.is_spoilt_by_peer(result))
     }
 
-    /// Whether a bad copy went to a GPU that has since been found to be bad itself.
+    /// Tells whether a bad copy went to a GPU that has since been found to be bad itself.
     pub fn is_spoilt_by_peer(&self, result: &BenchResult) -> bool {
         result.verdict != Verdict::Healthy
             && result
@@ -160,25 +161,27 @@ impl Baselines {
             .find(|series| series.last.gpu == *gpu)
     }
 
-    /// The loss against its own baseline that the GPU's noise allows in this benchmark.
+    /// Gives the loss against its own baseline that the GPU's noise allows in this benchmark.
     pub fn allowed_loss(&self, benchmark: Benchmark, gpu: &Uuid) -> Option<f64> {
         self.newest(benchmark, gpu)?.allowed_loss(benchmark)
     }
 
-    /// Whether a benchmark that counts as healthy has lost more than that, twice in a row.
+    /// Tells whether a benchmark that counts as healthy has lost more than its allowed loss, twice
+    /// in a row.
     pub fn has_small_loss(&self, gpu: &Uuid) -> bool {
         let has = |benchmark| self.newest(benchmark, gpu)?.has_small_loss(benchmark);
         (self.series.keys()).any(|&benchmark| has(benchmark) == Some(true))
     }
 
-    /// Nothing is known against the GPU itself. A bad copy to a peer may be the peer's doing.
+    /// Tells whether nothing is known against the GPU itself. A bad copy to a peer does not count,
+    /// since it may be the peer's doing.
     pub fn is_sound(&self, gpu: &Uuid) -> bool {
         self.last_results(gpu).all(|(benchmark, result)| {
             benchmark.is_peer_copy() || result.verdict == Verdict::Healthy
         })
     }
 
-    /// A result whose configuration suits this GPU. One from a healthy card is preferred.
+    /// Finds a result whose configuration suits this GPU. One from a healthy GPU is preferred.
     pub fn tuned(&self, benchmark: Benchmark, gpu: &Gpu) -> Option<&BenchResult> {
         let version = benchmark.kernel_version();
         let suited = self
@@ -195,7 +198,7 @@ impl Baselines {
         suited.min_by_key(|result| result.verdict != Verdict::Healthy)
     }
 
-    /// Whether the benchmark's kernel has given right output on this GPU's model.
+    /// Tells whether the benchmark's kernel has given right output on this GPU's model.
     pub fn has_worked(&self, benchmark: Benchmark, gpu: &Gpu) -> bool {
         let version = benchmark.kernel_version();
         // A result is stored as wrong only if the kernel was trusted, or was mostly right.
@@ -239,8 +242,8 @@ impl Baselines {
         }
     }
 
-    /// Whether a GPU passed as healthy before siblings ran that now make it look slow, in one of
-    /// the benchmarks that would be run again.
+    /// Tells whether a GPU passed as healthy before siblings ran that now make it look slow. Only
+    /// the benchmarks in `among`, which would be run again, count.
     pub fn is_doubtful(&self, gpu: &Uuid, among: &[Benchmark]) -> bool {
         self.latest(gpu)
             .filter(|(benchmark, _)| among.contains(benchmark))
@@ -274,7 +277,7 @@ mod tests {
     use super::*;
     use crate::bench::fixtures::{gpu, result};
 
-    /// One cycle of one benchmark, as an examination does it.
+    /// Runs, repeats and judges one benchmark, as the runner does.
     fn cycle(
         baselines: &mut Baselines,
         benchmark: Benchmark,
@@ -292,7 +295,7 @@ mod tests {
         verdict
     }
 
-    /// Normal, with a deviation of 2%.
+    /// Draws a factor from a normal distribution with a deviation of 2%.
     fn noise(rng: &mut StdRng) -> f64 {
         let radius = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt();
         1.0 + 0.02 * radius * (std::f64::consts::TAU * rng.random::<f64>()).cos()

@@ -1,20 +1,23 @@
-//! Whether a GPU is slow: pure rules over one or two results and what they are compared with.
+//! Decides whether a GPU is slow. The rules are pure functions of one or two results, and of what
+//! they are compared with.
 
-pub mod baselines;
+mod baselines;
+
 use super::Benchmark;
 use crate::model::{BenchResult, Verdict};
+pub use baselines::Baselines;
 
-/// The spread between runs that the thresholds are built for. Real cards show less.
+/// The thresholds are built for this spread between runs. Real GPUs show less.
 const NOISE: f64 = 0.02;
 /// A run makes some twenty comparisons; this keeps its false alarms under one in 1,000.
 const SIGMAS: f64 = 4.1;
-/// The share of its tolerance that a single run must lose to count against the GPU.
+/// A single run must lose this share of its tolerance to count against the GPU.
 const SUSPECT_SHARE: f64 = 0.5;
-/// At their power limit, equal cards settle at different clocks.
+/// At their power limit, equal GPUs settle at different clocks.
 const POWER_CAP_ALLOWANCE: f64 = 0.05;
 /// Jobs on other GPUs share the host's memory and PCIe switches. A degraded link loses half.
 const TRANSFER_TOLERANCE: f64 = 0.4;
-/// Tuned memory and FP32 kernels pass this share of the peak on any healthy card.
+/// Tuned memory and FP32 kernels pass this share of the peak on any healthy GPU.
 const LEAST_PEAK_SHARE: f64 = 0.5;
 const LEAST_CLOCK_SHARE_IN_DISTRESS: f64 = 0.8;
 const LEAST_CLOCK_SHARE_UNASKED: f64 = 0.5;
@@ -22,7 +25,7 @@ const LEAST_CLOCK_SHARE_UNASKED: f64 = 0.5;
 const DISTRESS: [&str; 4] = ["hw_slowdown", "hw_thermal", "hw_power_brake", "sw_thermal"];
 const OPERATOR_LIMITS: [&str; 2] = ["sw_power_cap", "applications_clocks"];
 
-/// The median of `count` comparable results.
+/// A reference is the median of `count` comparable results.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reference {
     pub value: f64,
@@ -35,7 +38,7 @@ pub struct References {
     pub siblings: Option<Reference>,
 }
 
-/// How far a result is behind something, and how far it may be.
+/// A gap says how far a result is behind a reference, and how far it may be.
 struct Gap {
     loss: f64,
     tolerance: f64,
@@ -43,7 +46,8 @@ struct Gap {
 }
 
 impl Reference {
-    /// For the mean of two runs. A median's variance is π/2 that of a mean.
+    /// Gives the loss that the mean of two runs may show. A median's variance is π/2 times that of
+    /// a mean.
     fn tolerance(self) -> f64 {
         let variance = if self.count > 2 {
             std::f64::consts::FRAC_PI_2
@@ -70,7 +74,7 @@ fn gaps(benchmark: Benchmark, result: &BenchResult, references: References) -> V
     } else {
         0.0
     };
-    // Under lasting load, a card's clock follows the temperature of the room.
+    // Under lasting load, a GPU's clock follows the temperature of the room.
     let hot = if benchmark.is_deep() { capped } else { 0.0 };
     let compared = [
         (references.own, hot, "its own baseline"),
@@ -93,7 +97,7 @@ fn gaps(benchmark: Benchmark, result: &BenchResult, references: References) -> V
     gaps.collect()
 }
 
-/// What is amiss with a result whatever it is compared with. This catches a lone card that was
+/// Says what is amiss with a result, whatever it is compared with. This catches a lone GPU that was
 /// slow from its first day.
 fn plain_fault(benchmark: Benchmark, result: &BenchResult) -> Option<String> {
     let conditions = &result.conditions;
@@ -118,27 +122,28 @@ fn plain_fault(benchmark: Benchmark, result: &BenchResult) -> Option<String> {
         .then(|| format!("its clock is at {:.0}% of the maximum", 100.0 * clock))
 }
 
-/// Why a tensor kernel whose output was mostly wrong, as `how` says, is no finding.
+/// Explains why a tensor kernel's mostly wrong output is not held against the GPU. `how` says what
+/// was wrong.
 pub fn unproven(how: &str) -> String {
     format!("the kernel has never worked on this model, so it is not held against the GPU: {how}")
 }
 
-/// Whether a result has used up much of what a comparison allows.
+/// Tells whether a result has used up much of what a comparison allows.
 pub fn is_behind(benchmark: Benchmark, result: &BenchResult, references: References) -> bool {
     let gaps = gaps(benchmark, result, references);
     gaps.iter()
         .any(|gap| gap.loss > SUSPECT_SHARE * gap.tolerance)
 }
 
-/// Whether a result calls for a second run.
+/// Tells whether a result calls for a second run.
 pub fn is_suspect(benchmark: Benchmark, result: &BenchResult, references: References) -> bool {
     result.value.is_none()
         || plain_fault(benchmark, result).is_some()
         || is_behind(benchmark, result, references)
 }
 
-/// The result to keep, with its verdict. `earlier` is the suspect result that `last` repeats. A
-/// result without a value comes with the account of what was wrong as its reason.
+/// Gives the result to keep, with its verdict. `earlier` is the suspect result that `last` repeats.
+/// If a result has no value, its reason must say what was wrong.
 pub fn judge(
     benchmark: Benchmark,
     earlier: Option<&BenchResult>,

@@ -1,4 +1,9 @@
-//! The run's own eye on NVML: it gives way to other processes, and notes clocks and throttling.
+//! Watches a run's GPUs through NVML. It gives way to other processes, and notes clocks and
+//! throttling.
+//!
+//! A thread of its own checks all the GPUs every 50 ms, so the run gives way even while the main
+//! thread is blocked in CUDA. That thread takes no lock but the pipe's, just before it ends the
+//! process.
 
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -17,10 +22,10 @@ use crate::model::catalogue::readings::THROTTLE_BITS;
 use crate::model::{Conditions, Uuid};
 
 const POLL_EVERY: Duration = Duration::from_millis(50);
-/// More than the run adds after it has settled, and less than any CUDA context.
+/// The slack is more than the run adds after it has settled, and less than any CUDA context takes.
 const MEMORY_SLACK_BYTES: u64 = 96 << 20;
 
-/// The watch over all of a run's GPUs, and the readings of one of them.
+/// A guard reads one of a run's GPUs, and shares the watch over all of them.
 #[derive(Clone)]
 pub struct Guard {
     shared: Arc<Shared>,
@@ -36,7 +41,7 @@ struct Shared {
 struct GuardedGpu {
     uuid: Uuid,
     device: Device<'static>,
-    /// Its memory use once the run's buffers exist.
+    /// The GPU had this much memory in use once the run's buffers existed.
     settled: OnceLock<u64>,
 }
 
@@ -46,8 +51,8 @@ pub struct Clocks {
 }
 
 impl Guard {
-    /// Ends the process, now or at any later time, if somebody else uses the GPUs. There is a
-    /// `Guard` for each of them.
+    /// Starts to watch the GPUs, and gives a guard for each. If somebody else uses one of them, now
+    /// or at any later time, the process ends.
     pub fn start(request: &Request, parent: Arc<Parent>) -> Result<Vec<Self>, RunError> {
         let failed = |error: NvmlError| {
             RunError::Other(format!("NVML failed: {error}; see `gpuvitals doctor`"))
@@ -79,7 +84,7 @@ impl Guard {
         thread::spawn(move || {
             loop {
                 thread::sleep(POLL_EVERY);
-                guard.look();
+                guard.check();
             }
         });
         Ok((0..shared.gpus.len()).map(of).collect())
@@ -106,8 +111,8 @@ impl Guard {
         let _ = gpu.and_then(|mut gpu| gpu.set_cpu_affinity());
     }
 
-    /// From here on, growing memory use is somebody else's. That shows a process which a container
-    /// keeps out of the process list.
+    /// Notes the memory in use, so that any growth from here on counts as somebody else's. That
+    /// shows a process which a container keeps out of the process list.
     pub fn settle(&self) {
         for gpu in &self.shared.gpus {
             if let Ok(memory) = gpu.device.memory_info() {
@@ -116,7 +121,7 @@ impl Guard {
         }
     }
 
-    pub fn look(&self) {
+    pub fn check(&self) {
         // NVML's process ids may not be ours, so processes are counted: one of them is this run.
         self.give_way_beyond(1, |settled| Some(settled? + MEMORY_SLACK_BYTES));
     }
@@ -147,7 +152,7 @@ impl Guard {
         }
     }
 
-    /// 0 where the GPU has no memory of its own.
+    /// Gives the memory in use, or 0 where the GPU has no memory of its own.
     fn used_bytes(&self) -> u64 {
         self.gpu().memory_info().map_or(0, |memory| memory.used)
     }
@@ -195,7 +200,8 @@ fn hertz(megahertz: Result<u32, NvmlError>) -> Option<f64> {
         .map(|megahertz| f64::from(megahertz) * 1e6)
 }
 
-/// Compute processes are counted as listed: from another PID namespace, several may show one id.
+/// Counts the GPU's processes. Compute processes count as often as they are listed, since several
+/// from another PID namespace may show one id.
 fn count_processes(gpu: &Device<'_>) -> Result<usize, NvmlError> {
     let compute = gpu.running_compute_processes()?;
     let graphics = match gpu.running_graphics_processes() {

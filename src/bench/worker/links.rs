@@ -1,5 +1,5 @@
-//! The deep check's copies: between each GPU and the host, and from each GPU to every other. They
-//! run one at a time, so that none takes bandwidth from another.
+//! Runs the deep check's copies between each GPU and the host, and from each GPU to every other.
+//! They run one at a time, so that none takes bandwidth from another.
 
 use super::guard::Guard;
 use super::round::round;

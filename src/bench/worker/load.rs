@@ -1,5 +1,5 @@
-//! The deep check's load on one GPU. Each round writes a pattern to the memory, heats the card with
-//! arithmetic in every format, and then checks that the pattern is still there.
+//! Puts the deep check's load on one GPU. Each round writes a pattern to the memory, heats the GPU
+//! with arithmetic in every format, and then checks that the pattern is still there.
 
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,9 @@ use crate::model::{Clock, SystemClock};
 
 const LONGEST_ROUND: Duration = Duration::from_secs(1);
 
-/// The order of a round, with each kernel's weight in its time. Tensor cores draw the most power,
-/// so they get most of the time, and the others stand between them. Where a card has both kinds of
-/// tensor instruction, the speed is that of the one that comes later.
+/// A round runs its kernels in this order, and shares its time among them by weight. Tensor cores
+/// draw the most power, so they get most of the time, and the others stand between them. Where a
+/// GPU has both kinds of tensor instruction, the reported speed is that of the later one.
 const ROUND: [(Benchmark, Module, u32); 11] = [
     (DeepTf32, Module::DeepMma, 2),
     (DeepTf32, Module::DeepWgmma, 24),
@@ -32,10 +32,10 @@ const ROUND: [(Benchmark, Module, u32); 11] = [
     (DeepBf16, Module::DeepMma, 2),
     (DeepBf16, Module::DeepWgmma, 24),
 ];
-/// The weight of `mma.sync` on a card that has no `wgmma`.
+/// `mma.sync` gets this weight on a GPU that has no `wgmma`.
 const ONLY_TENSOR_WEIGHT: u32 = 24;
 
-/// One benchmark's kernels, each with its weight.
+/// A part has one benchmark's kernels, each with its weight.
 type Part = (Benchmark, Vec<(Stress, u32)>);
 
 pub fn run(guard: &Guard, duration: Duration, parent: &Parent) -> Result<(), RunError> {

@@ -1,10 +1,13 @@
-//! The inside of a benchmark run: the only code that loads CUDA, always in a child process.
+//! Runs inside a benchmark's child process, which is the only place where benchmarks load CUDA.
+//!
+//! The main thread does all the work on the GPU, while the thread of `guard` watches for other
+//! users.
 
-pub mod guard;
-pub mod links;
-pub mod load;
+mod guard;
+mod links;
+mod load;
 mod round;
-pub mod session;
+mod session;
 
 use std::sync::Arc;
 
@@ -17,7 +20,7 @@ use crate::bench::cuda::RunError;
 use crate::child::{self, Parent};
 use crate::tune::TuningStrategy;
 
-/// The body of the child process.
+/// Runs the child process from its start to its end.
 pub fn run_child() -> std::io::Result<()> {
     let (parent, request) = Parent::connect::<Request>()?;
     let parent = Arc::new(parent);
@@ -40,8 +43,8 @@ fn run(request: &Request, parent: &Arc<Parent>) -> Result<Message, RunError> {
         Work::Load(duration) => load::run(guard, *duration, parent)?,
         Work::Links => links::run(&guards, parent)?,
     }
-    // A job that arrived since the last look would have spoilt the last result.
-    guard.look();
+    // A job that arrived since the last check would have spoilt the last result.
+    guard.check();
     Ok(Message::Finished { statistics })
 }
 

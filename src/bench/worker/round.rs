@@ -1,4 +1,4 @@
-//! How one round of the deep check is reported to the parent.
+//! Reports one round of the deep check to the parent.
 
 use super::guard::Guard;
 use crate::bench::Benchmark;
@@ -6,7 +6,7 @@ use crate::bench::cuda::{Properties, RunError};
 use crate::bench::protocol::{Measurement, Message, Round};
 use crate::model::{Conditions, Timestamp};
 
-/// The message for one round of the deep check. Wrong output is a result; any other fault is not.
+/// Makes the message for one round. Wrong output is a result, and any other error is passed on.
 pub fn round(
     guard: &Guard,
     properties: &Properties,

@@ -1,4 +1,5 @@
-//! One benchmark from start to end: warm up, search unless the best configuration is known, measure.
+//! Takes each benchmark from start to end. It warms the GPU up, searches unless the best
+//! configuration is known, and measures.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -13,23 +14,25 @@ use crate::child::Parent;
 use crate::model::{Clock, SystemClock};
 use crate::tune::{Budget, Search, TuningStrategy};
 
-/// Device time to wake the link before the first transfer, and the clocks before the first kernel.
+/// This much device time wakes the link before the first transfer, and the clocks before the first
+/// kernel.
 const WARM_UP_SECONDS: f64 = 0.1;
-/// Under lasting load a card's power control hunts: an H100's tensor rate swings by 15% within
-/// seconds. A short burst from rest repeats, so that is what is measured.
+/// Under lasting load a GPU's power control hunts, so that an H100's tensor rate swings by 15%
+/// within seconds. A short burst from rest is repeatable, so that is what is measured.
 const REST_AFTER_SEARCH: Duration = Duration::from_millis(800);
-/// For each sample: the control steps in after some 50 ms of tensor work.
+/// The GPU rests before each sample, since the power control steps in after some 50 ms of tensor
+/// work.
 const REST_BEFORE_TENSOR: Duration = Duration::from_millis(60);
 const TRIAL_SECONDS: f64 = 0.004;
 const SAMPLE_SECONDS: f64 = 0.01;
-/// A result is the median of this many.
+/// A result is the median of this many samples.
 const SAMPLES: usize = 5;
 const SEARCH_EVALUATIONS: usize = 40;
 const SEARCH_TIME: Duration = Duration::from_secs(30);
 
 pub struct Session<'a> {
     device: Device,
-    /// Whether the last rate was a transfer's.
+    /// The flag tells whether the last rate was a transfer's. It is `None` before the first rate.
     warm: Option<bool>,
     guard: &'a Guard,
     parent: &'a Parent,
@@ -130,7 +133,7 @@ impl<'a> Session<'a> {
 
     fn search(&mut self, rate: &Rate, plan: &Plan) -> Result<usize, RunError> {
         let evaluations = match self.strategy {
-            // These say themselves how long they are.
+            // These strategies set their own length.
             TuningStrategy::Exhaustive
             | TuningStrategy::Random { samples: Some(_) }
             | TuningStrategy::Genetic {
@@ -169,7 +172,8 @@ impl<'a> Session<'a> {
         (rate.sample)(&mut self.device, config, seconds)
     }
 
-    /// The median of several samples. The GPU's conditions during them go into `measurement`.
+    /// Gives the median of several samples, and puts the GPU's conditions during them into
+    /// `measurement`.
     fn median_of(
         &mut self,
         measurement: &mut Measurement,

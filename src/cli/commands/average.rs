@@ -1,4 +1,5 @@
-//! `gpuvitals average`: a metric's mean, or a counter's increase, over windows of the history.
+//! `gpuvitals average` prints a metric's mean, or a counter's increase, over windows of the
+//! history.
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
@@ -24,7 +25,8 @@ pub struct Args {
     #[arg(long, env = "GPUVITALS_STEP", value_name = "DURATION")]
     step: Option<String>,
     /// Leave out the samples taken while gpuvitals's own benchmarks ran
-    #[arg(long, env = "GPUVITALS_EXCLUDE_BENCHMARKS", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "GPUVITALS_EXCLUDE_BENCHMARKS")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     exclude_benchmarks: bool,
     /// Ask a running daemon, such as http://gpu-7:9480, instead of reading the history's file
     #[arg(long, env = "GPUVITALS_URL")]
@@ -161,7 +163,7 @@ fn print(answer: &Average, output: Output) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The course of a series from zero to its peak, with blanks where it has no samples.
+/// Draws the course of a series from zero to its peak, with blanks where it has no samples.
 fn sparkline(windows: &[Window]) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     const WIDTH: f64 = 60.0;

@@ -1,10 +1,12 @@
-//! `gpuvitals completions`: a script that teaches a shell the subcommands and flags.
+//! `gpuvitals completions` prints a script that teaches a shell the subcommands and flags.
 
 use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+
+use crate::cli::Cli;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -13,7 +15,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // The generators offer hidden subcommands too, so those are left out here.
-    let all = crate::cli::Cli::command();
+    let all = Cli::command();
     let public = all.get_subcommands().filter(|one| !one.is_hide_set());
     let mut command = clap::Command::new("gpuvitals")
         .version(env!("CARGO_PKG_VERSION"))

@@ -1,4 +1,4 @@
-//! `gpuvitals doctor`: what works on this host, what does not, and why.
+//! `gpuvitals doctor` prints what works on this host, what does not, and why.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,7 +13,13 @@ use crate::model::parse_duration;
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// How long to wait for the driver and the GPUs
-    #[arg(long, env = "GPUVITALS_DOCTOR_TIMEOUT", value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    #[arg(
+        long,
+        env = "GPUVITALS_DOCTOR_TIMEOUT",
+        value_name = "DURATION",
+        default_value = "20s"
+    )]
+    #[arg(value_parser = parse_duration)]
     timeout: Duration,
     #[command(flatten)]
     disable: Disable,

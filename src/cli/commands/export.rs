@@ -1,4 +1,4 @@
-//! `gpuvitals export`: raw samples as CSV, or as OpenMetrics to backfill Prometheus.
+//! `gpuvitals export` writes raw samples as CSV, or as OpenMetrics to backfill Prometheus.
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -155,7 +155,8 @@ fn escape(text: &str) -> String {
         .replace('\n', r"\n")
 }
 
-/// The shortest text that reads back as the same number; JSON's writer is the quick one.
+/// Writes the shortest text that reads back as the same number. JSON's writer is used because it is
+/// quick.
 fn write_number(out: &mut Stream, number: f64) -> io::Result<()> {
     Ok(match number as i64 {
         whole if (whole as f64).to_bits() == number.to_bits() => serde_json::to_writer(out, &whole),

@@ -1,14 +1,15 @@
-//! `gpuvitals free`: ends a job's reservation.
+//! `gpuvitals free` ends a job's reservation.
 
 use std::process::ExitCode;
 
+use super::reserve::job_id;
 use crate::cli::flags::{DataDir, RunDir};
 use crate::reservations::GpuPool;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// The id that `gpuvitals reserve --job` was given
-    #[arg(long, env = "GPUVITALS_JOB", value_name = "ID", value_parser = super::reserve::job_id)]
+    #[arg(long, env = "GPUVITALS_JOB", value_name = "ID", value_parser = job_id)]
     job: String,
     #[command(flatten)]
     data_dir: DataDir,

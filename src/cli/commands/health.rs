@@ -1,17 +1,18 @@
-//! `gpuvitals health`: the check for a container that has no HTTP client.
+//! `gpuvitals health` checks that the daemon answers, for a container that has no HTTP client.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::anyhow;
 
+use crate::cli::flags::WEB_ADDRESS;
 use crate::web::Address;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// The daemon's scrape port
     #[arg(long = "web.listen-address", env = "GPUVITALS_WEB_LISTEN_ADDRESS")]
-    #[arg(value_name = "ADDRESS", default_value = crate::cli::flags::WEB_ADDRESS)]
+    #[arg(value_name = "ADDRESS", default_value = WEB_ADDRESS)]
     address: Address,
 }
 

@@ -1,4 +1,4 @@
-//! `gpuvitals import`: nvidia-smi's and SystemDS's logs into the history.
+//! `gpuvitals import` adds nvidia-smi's and SystemDS's logs to the history.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::apps::GpuField;
 use crate::cli::flags::DataDir;
 use crate::cli::output::{Cell, Format, Output};
-use crate::history::{Imported, Staging};
+use crate::history::{Imported, Staging, add_runs};
 use crate::import::{Contents, Log, Options, Report, Runs, Skipped, identify};
 
 #[derive(clap::Args, Debug)]
@@ -23,16 +23,19 @@ pub struct Args {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Zone of the host that wrote the logs, such as UTC, Europe/Berlin or +02:00 [default: this host's]
-    #[arg(long, env = "GPUVITALS_TIMEZONE", value_name = "ZONE", value_parser = zone, allow_hyphen_values = true)]
+    #[arg(long, env = "GPUVITALS_TIMEZONE", value_name = "ZONE", value_parser = zone)]
+    #[arg(allow_hyphen_values = true)]
     timezone: Option<TimeZone>,
     /// What --query-gpu was given, for logs without a header
     #[arg(long, env = "GPUVITALS_COLUMNS", value_name = "LIST")]
     columns: Option<String>,
     /// The source label of logs without UUIDs; give one host's logs the same [default: each file's name]
-    #[arg(long, env = "GPUVITALS_SOURCE", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, env = "GPUVITALS_SOURCE", value_name = "NAME")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     source: Option<String>,
     /// How many GPUs there are in logs that have no index or uuid column
-    #[arg(long, env = "GPUVITALS_CARDS", value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    #[arg(long, env = "GPUVITALS_CARDS", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
     cards: Option<u8>,
     /// How times are written if a spreadsheet has changed them, such as '%d.%m.%Y %H:%M:%S'
     #[arg(long, env = "GPUVITALS_TIME_FORMAT", value_name = "FORMAT")]
@@ -105,7 +108,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     progress.set_message("storing");
     let imported = staging.import().context("nothing was imported")?;
     if !runs.is_empty() {
-        let stored = crate::history::add_runs(&args.data_dir.path()?, &runs.records);
+        let stored = add_runs(&args.data_dir.path()?, &runs.records);
         stored.context("no SystemDS log was imported")?;
     }
     drop(progress);
@@ -146,7 +149,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The file's bytes, and its name without the ending.
+/// Opens a file, and gives its name without the extension too.
 fn open(file: &Path) -> io::Result<(Box<dyn Read>, Cow<'_, str>)> {
     Ok(match file.to_str() {
         Some("-") => (Box::new(io::stdin()), "stdin".into()),
@@ -163,18 +166,13 @@ fn stage_rows(
     source: &Option<String>,
     staging: &mut Staging,
 ) -> anyhow::Result<Report> {
-    let (spooled_log, mut spooled_cards) = (staging.add_log(name), Vec::new());
-    while let Some((row, cards)) = log.next_row()? {
-        for card in &cards[spooled_cards.len()..] {
-            let source = card.host.clone().or_else(|| source.clone());
-            spooled_cards.push(staging.add_card(
-                spooled_log,
-                card.uuid.clone(),
-                source,
-                card.index,
-            ));
+    let (staged_log, mut staged_gpus) = (staging.add_log(name), Vec::new());
+    while let Some((row, gpus)) = log.next_row()? {
+        for gpu in &gpus[staged_gpus.len()..] {
+            let source = gpu.host.clone().or_else(|| source.clone());
+            staged_gpus.push(staging.add_card(staged_log, gpu.uuid.clone(), source, gpu.index));
         }
-        staging.add(spooled_cards[row.card], row.time_ms, &row.samples)?;
+        staging.add(staged_gpus[row.card], row.time_ms, &row.samples)?;
     }
     Ok(log.finish()?)
 }

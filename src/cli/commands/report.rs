@@ -1,4 +1,4 @@
-//! `gpuvitals report`: what each workload and each application run did.
+//! `gpuvitals report` prints what each workload and each application run did.
 
 use std::process::ExitCode;
 
@@ -39,10 +39,12 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     run: Option<String>,
     /// Show this pod, job, container or unit in detail; a pod may be given as NAMESPACE/NAME
-    #[arg(long, env = "GPUVITALS_WORKLOAD", value_name = "NAME", conflicts_with_all = ["app", "run"])]
+    #[arg(long, env = "GPUVITALS_WORKLOAD", value_name = "NAME")]
+    #[arg(conflicts_with_all = ["app", "run"])]
     workload: Option<String>,
     /// Only workloads that held a GPU without using it, those with most idle time first
-    #[arg(long, env = "GPUVITALS_IDLE", value_parser = BoolishValueParser::new(), conflicts_with_all = ["app", "run"])]
+    #[arg(long, env = "GPUVITALS_IDLE", value_parser = BoolishValueParser::new())]
+    #[arg(conflicts_with_all = ["app", "run"])]
     idle: bool,
     #[command(flatten)]
     filter: Filter,
@@ -93,7 +95,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// For the columns of [`HEADER`] from `gpu_hours` to `xids`, each with its name.
+/// Gives the cells for the columns of [`HEADER`] from `gpu_hours` to `xids`, each with its name.
 fn cells(figures: &Figures) -> impl Iterator<Item = (&'static str, Cell)> + use<> {
     let xids = figures.xids.iter().map(|(code, count)| match count {
         1 => code.to_string(),
@@ -111,7 +113,8 @@ fn cells(figures: &Figures) -> impl Iterator<Item = (&'static str, Cell)> + use<
     HEADER[7..].iter().copied().zip(cells)
 }
 
-/// In detail, a row for each GPU. Only a table has their sum too, as CSV is there to be summed.
+/// Gives an entry's rows, which in a detailed report are one for each GPU. Only a table has their
+/// sum too, since CSV is there to be summed.
 fn entry_rows(entry: &Entry, format: Format) -> Vec<Vec<Cell>> {
     let has_sum = entry.by_gpu.is_empty() || entry.by_gpu.len() > 1 && format == Format::Table;
     let entries = entry.by_gpu.iter().chain(has_sum.then_some(entry));
@@ -128,7 +131,8 @@ fn entry_row(entry: &Entry, format: Format) -> Vec<Cell> {
     row
 }
 
-/// One row a value. A table names the run and each group once; CSV names them in every row.
+/// Gives a row for each value. A table names the run and each group once, and CSV names them in
+/// every row.
 fn run_rows(run: &Run, format: Format) -> Vec<Vec<Cell>> {
     let time = |seconds| time(seconds, format);
     let about = |name, value| ("run", name, value, Cell::Empty);
@@ -196,7 +200,7 @@ fn run_rows(run: &Run, format: Format) -> Vec<Vec<Cell>> {
     rows.collect()
 }
 
-/// Spaces, since a spreadsheet would take `0,1` for a number.
+/// Joins the items with spaces, since a spreadsheet would take `0,1` for a number.
 fn list(items: impl Iterator<Item = impl ToString>) -> Cell {
     let texts: Vec<String> = items.map(|item| item.to_string()).collect();
     match texts.is_empty() {
@@ -205,7 +209,7 @@ fn list(items: impl Iterator<Item = impl ToString>) -> Cell {
     }
 }
 
-/// Local time in a table, and Unix seconds in CSV.
+/// Gives local time for a table, and Unix seconds for CSV.
 fn time(seconds: f64, format: Format) -> Cell {
     match jiff::Timestamp::from_second(seconds as i64) {
         Ok(time) if format == Format::Table => {

@@ -1,4 +1,4 @@
-//! `gpuvitals reserve`: keeps benchmarks off some GPUs.
+//! `gpuvitals reserve` keeps benchmarks off some GPUs.
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stdin};
@@ -60,15 +60,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .build()?;
-    let status = runtime.block_on(attend(Command::new(program).args(arguments)));
+    let status = runtime.block_on(run_to_end(Command::new(program).args(arguments)));
     let status = status.with_context(|| format!("cannot run {}", program.display()))?;
-    // As a shell reports it.
+    // A shell reports a death by a signal in the same way.
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     Ok(ExitCode::from(code.unwrap_or(1) as u8))
 }
 
 /// Runs a command to its end, and passes on the signals that are meant for it.
-async fn attend(command: &mut Command) -> std::io::Result<ExitStatus> {
+async fn run_to_end(command: &mut Command) -> std::io::Result<ExitStatus> {
     let listen = |which: Signal| {
         Ok::<_, std::io::Error>((which, signal(SignalKind::from_raw(which.as_raw()))?))
     };
@@ -105,7 +105,7 @@ async fn attend(command: &mut Command) -> std::io::Result<ExitStatus> {
     }
 }
 
-/// A mask in which bit 0 stands for signal 1.
+/// Gives the signals that this process ignores, as a mask in which bit 0 stands for signal 1.
 fn ignored_signals() -> std::io::Result<u64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

@@ -1,4 +1,5 @@
-//! `gpuvitals run`: becomes a CUDA program, whose use of the GPU is then counted and pushed.
+//! `gpuvitals run` replaces itself with a CUDA program, whose use of the GPU is then counted and
+//! pushed.
 
 use std::env;
 use std::ffi::OsString;
@@ -46,12 +47,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     });
     let error = Command::new(program).args(arguments).envs(variables).exec();
     eprintln!("error: cannot run {}: {error}", program.display());
-    // These are the statuses that a shell gives.
+    // A shell gives the same statuses.
     let is_missing = error.kind() == ErrorKind::NotFound;
     Ok(ExitCode::from(if is_missing { 127 } else { 126 }))
 }
 
-/// The name that the Python client gives too, so that the tasks of one step make one run.
+/// Names the Slurm step as the Python client does, so that the tasks of one step make one run.
 fn slurm_step() -> Option<String> {
     let step = env::var("SLURM_STEP_ID").unwrap_or("batch".into());
     Some(format!("slurm-{}-{step}", env::var("SLURM_JOB_ID").ok()?))
@@ -68,7 +69,7 @@ pub struct RelayArgs {
     folder: PathBuf,
 }
 
-/// The hidden subcommand that is the relay.
+/// Runs the relay, which is a hidden subcommand.
 pub fn relay(args: RelayArgs) -> anyhow::Result<ExitCode> {
     let options = Options {
         run: args.run,

@@ -1,4 +1,4 @@
-//! `gpuvitals serve`: the daemon's flags.
+//! `gpuvitals serve` turns its flags into options, and runs the daemon.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
 
-use crate::cli::flags;
-use crate::cli::flags::{DataDir, RunDir};
+use crate::cli::flags::workloads::{LimitFlags, SourceFlags};
+use crate::cli::flags::{self, DataDir, RunDir, bench, probe};
 use crate::daemon::{self, Options, WorkloadOptions};
 use crate::exposition::Names;
 use crate::history::Retention;
@@ -44,7 +44,7 @@ pub struct Args {
     #[arg(value_name = "DURATION", default_value = "1s")]
     interval: Duration,
     #[command(flatten)]
-    probe: crate::cli::flags::probe::Flags,
+    probe: probe::Flags,
     /// Names to serve: a list of native, dcgm-4.8 and dcgm-4.9
     #[arg(long, env = "GPUVITALS_METRIC_NAMES", value_delimiter = ',')]
     #[arg(value_name = "LIST", default_value = "native")]
@@ -64,16 +64,17 @@ pub struct Args {
     #[arg(value_name = "DURATION")]
     retention_time: Option<Duration>,
     #[command(flatten)]
-    bench: crate::cli::flags::bench::Flags,
+    bench: bench::Flags,
     #[command(flatten)]
-    workload_sources: crate::cli::flags::workloads::SourceFlags,
+    workload_sources: SourceFlags,
     #[command(flatten)]
-    workload_limits: crate::cli::flags::workloads::LimitFlags,
+    workload_limits: LimitFlags,
     /// Show eight simulated GPUs, with a history that is thrown away
     #[arg(long, env = "GPUVITALS_DEMO", value_parser = BoolishValueParser::new())]
     demo: bool,
     /// Give the demo no slow GPU
-    #[arg(long = "demo.healthy", env = "GPUVITALS_DEMO_HEALTHY", value_parser = BoolishValueParser::new())]
+    #[arg(long = "demo.healthy", env = "GPUVITALS_DEMO_HEALTHY")]
+    #[arg(value_parser = BoolishValueParser::new())]
     #[arg(requires = "demo")]
     demo_healthy: bool,
 }

@@ -1,4 +1,4 @@
-//! `gpuvitals sql`: one read-only query on the history.
+//! `gpuvitals sql` runs one read-only query on the history.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -12,7 +12,7 @@ use crate::cli::flags::DataDir;
 use crate::cli::output::{Cell, Format, Output};
 use crate::history::{Sql, SqlValue};
 
-/// A table is laid out in memory; CSV and JSON stream.
+/// A table has a limit because it is laid out in memory, whereas CSV and JSON are streamed.
 const TABLE_ROWS: usize = 100_000;
 
 #[derive(clap::Args, Debug)]

@@ -1,4 +1,4 @@
-//! `gpuvitals tune`: a strategy on a recorded search space.
+//! `gpuvitals tune` runs a strategy on a recorded search space.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -18,7 +18,13 @@ pub struct Args {
     #[arg(long, env = "GPUVITALS_STRATEGY", default_value_t)]
     strategy: TuningStrategy,
     /// How many rows may be evaluated, failed ones included
-    #[arg(long, env = "GPUVITALS_BUDGET", value_name = "N", allow_negative_numbers = true, value_parser = budget)]
+    #[arg(
+        long,
+        env = "GPUVITALS_BUDGET",
+        value_name = "N",
+        allow_negative_numbers = true
+    )]
+    #[arg(value_parser = budget)]
     budget: usize,
     /// The same seed gives the same search
     #[arg(

@@ -1,4 +1,4 @@
-//! The daemon's `--bench.*` flags.
+//! Defines the daemon's `--bench.*` flags.
 
 use std::path::Path;
 use std::time::Duration;

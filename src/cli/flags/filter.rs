@@ -1,4 +1,4 @@
-//! The flags that choose GPUs and a period of the history.
+//! Defines the flags that choose GPUs and a period of the history.
 
 use crate::history::QueryText;
 

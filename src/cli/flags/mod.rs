@@ -1,4 +1,4 @@
-//! Flags and value types that several subcommands share.
+//! Defines the flags and value types that several subcommands share.
 
 pub mod bench;
 pub mod filter;
@@ -85,8 +85,8 @@ impl RunDir {
         }
     }
 
-    /// A user who cannot write the host's run directory still heeds the reservations there, and
-    /// can add to them once its `reservations` folder exists.
+    /// Gives the places of the claims. A user who cannot write the host's run directory still heeds
+    /// the reservations there, and can add to them once its `reservations` folder exists.
     pub fn claims(&self, data_dir: &DataDir) -> Claims {
         match &self.run_dir {
             Some(given) => Claims::new([given.clone()]),
@@ -95,7 +95,7 @@ impl RunDir {
     }
 }
 
-/// A size with a unit, such as `2GiB`.
+/// Parses a size with a unit, such as `2GiB`.
 pub fn size(text: &str) -> Result<u64, String> {
     match text.parse::<ByteSize>() {
         Ok(size) if text.ends_with(char::is_alphabetic) => Ok(size.as_u64()),

@@ -1,4 +1,4 @@
-//! The probe's flags.
+//! Defines the `--probe.*` flags.
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +11,12 @@ use crate::probe::{Group, Options};
 #[derive(clap::Args, Debug)]
 pub struct Disable {
     /// Groups of readings to leave unread
-    #[arg(long = "probe.disable", env = "GPUVITALS_PROBE_DISABLE", value_name = "GROUPS", value_delimiter = ',', value_parser = optional_group())]
+    #[arg(
+        long = "probe.disable",
+        env = "GPUVITALS_PROBE_DISABLE",
+        value_name = "GROUPS"
+    )]
+    #[arg(value_delimiter = ',', value_parser = optional_group())]
     disabled: Vec<Group>,
 }
 
@@ -20,7 +25,12 @@ pub struct Flags {
     #[command(flatten)]
     disable: Disable,
     /// Leave an idle GPU unread for this long, if the kernel may suspend it, so that it can fall asleep
-    #[arg(long = "probe.idle-pause", env = "GPUVITALS_PROBE_IDLE_PAUSE", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(
+        long = "probe.idle-pause",
+        env = "GPUVITALS_PROBE_IDLE_PAUSE",
+        value_name = "DURATION"
+    )]
+    #[arg(value_parser = parse_duration)]
     idle_pause: Option<Duration>,
     /// Shut down, for the container to be restarted, when access to the GPUs has been withdrawn
     #[arg(
@@ -51,7 +61,7 @@ impl Flags {
     }
 }
 
-/// Any group but utilization, whose read is what shows that a GPU answers.
+/// Accepts any group but utilization, whose read is what shows that a GPU answers.
 fn optional_group() -> impl TypedValueParser<Value = Group> {
     let optional = || {
         Group::ALL

@@ -1,4 +1,4 @@
-//! The flags for workloads.
+//! Defines the `--workloads.*` flags.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,4 @@
-//! The driver's functions that are counted. A program reaches them by their names, or through
+//! Wraps the driver's functions that are counted. A program reaches them by their names, or through
 //! `cuGetProcAddress`, as the CUDA runtime and NVIDIA's libraries do.
 
 use std::ffi::{CStr, c_int};
@@ -10,7 +10,7 @@ use crate::counters::Counters;
 use crate::counters::Operation::{self, *};
 use crate::driver::{Arguments, Function, SUCCESS, out};
 
-/// What a function does, and so where its arguments are.
+/// A `Call` says what a function does, and so where its arguments are.
 #[derive(Clone, Copy)]
 enum Call {
     Lookup,
@@ -46,7 +46,7 @@ macro_rules! wrap {
             }
         )+)*
 
-        /// The wrapper of the real function at `address`, which the driver knows as `name`.
+        /// Gives the wrapper of the real function at `address`, which the driver knows as `name`.
         fn wrapper(name: &[u8], address: usize) -> Option<usize> {
             [$($((&$name::REAL, $name::$name as *const () as usize)),+),*]
                 .into_iter()
@@ -133,7 +133,7 @@ unsafe fn forward(real: &Function, call: Call, stream: Option<usize>, given: Arg
     result
 }
 
-/// Whether the call was only recorded into a graph, and so did nothing yet.
+/// Tells whether the call was only recorded into a graph, and so has done nothing yet.
 fn is_capturing(real: &Function, stream: usize) -> bool {
     static IS_CAPTURING: Function = Function::new(c"cuStreamIsCapturing");
     const LEGACY: usize = 1;

@@ -1,15 +1,16 @@
-//! The direction and the size of a copy, from the arguments of the call.
+//! Works out the direction and the size of a copy from the arguments of the call.
 
 use crate::counters::Operation::{self, *};
 use crate::driver::{Function, out};
 
-/// Values of `CUmemorytype`.
+/// These values come from `CUmemorytype`.
 const HOST: u32 = 1;
 const UNIFIED: u32 = 4;
 
-/// Where `CUDA_MEMCPY2D` or `CUDA_MEMCPY3D` has its fields, in bytes.
+/// A layout gives the offsets, in bytes, of the fields of `CUDA_MEMCPY2D` or `CUDA_MEMCPY3D`.
 pub struct Layout {
-    /// The destination's and the source's type of memory. The device address follows 16 bytes later.
+    /// The destination's and the source's type of memory are at these offsets. Each device address
+    /// follows 16 bytes later.
     types: [usize; 2],
     extents: &'static [usize],
 }
@@ -23,7 +24,7 @@ pub const VOLUME: Layout = Layout {
     extents: &[176, 184, 192],
 };
 
-/// A copy within the host is none of ours.
+/// Gives the direction of a copy, or `None` for one within the host, which is not counted.
 fn direction([to_host, from_host]: [bool; 2]) -> Option<Operation> {
     match (to_host, from_host) {
         (false, true) => Some(ToDevice),
@@ -44,12 +45,14 @@ fn is_on_host(address: usize) -> bool {
     kind <= HOST
 }
 
-/// The direction of a copy between two addresses of the unified address space.
+/// Gives the direction of a copy between two addresses of the unified address space.
 pub fn between(to: usize, from: usize) -> Option<Operation> {
     direction([to, from].map(is_on_host))
 }
 
 impl Layout {
+    /// Reads the direction and the size of a copy from its description.
+    ///
     /// # Safety
     ///
     /// `description` must point to a structure of this layout.

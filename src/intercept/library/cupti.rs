@@ -1,5 +1,9 @@
-//! The device time of each kernel, copy and memset, from CUPTI's activity records. The driver calls
-//! [`InitializeInjection`] only under `gpuvitals run --kernels`, since tracing slows every launch.
+//! Counts the device time of each kernel, copy and memset, from CUPTI's activity records. The
+//! driver calls [`InitializeInjection`] only under `gpuvitals run --kernels`, since tracing slows
+//! every launch.
+//!
+//! CUPTI may hand back its records on any thread. One lock guards the kernels' names, and no call
+//! into CUPTI or the driver is made under it.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -13,12 +17,12 @@ use std::sync::{Mutex, PoisonError};
 use crate::counters::{CUPTI_VARIABLE, Total};
 use crate::driver::{Function, RTLD_LAZY, RTLD_NOLOAD, SUCCESS, dlopen, out};
 
-/// Values of `CUpti_ActivityKind`.
+/// These values come from `CUpti_ActivityKind`.
 const COPY: u32 = 1;
 const MEMSET: u32 = 2;
 const KERNEL: u32 = 10;
 const PEER_COPY: u32 = 22;
-/// Where every version of these records has its fields, in bytes.
+/// Every version of these records has its fields at these offsets, in bytes.
 const COPY_KIND: usize = 4;
 const START: usize = 16;
 const END: usize = 24;
@@ -38,7 +42,7 @@ fn warn(problem: &str) {
     let _ = writeln!(std::io::stderr(), "gpuvitals: {problem}");
 }
 
-/// The program's own CUPTI comes first, since two of them in one process would clash.
+/// Loads CUPTI. The program's own comes first, since two of them in one process would clash.
 fn load() -> Option<*mut c_void> {
     let names = [c"libcupti.so.13", c"libcupti.so.12"];
     let given = env::var_os(CUPTI_VARIABLE).and_then(|file| CString::new(file.into_vec()).ok());
@@ -61,7 +65,10 @@ extern "C" fn InitializeInjection() -> c_int {
     LIBRARY.store(library, Relaxed);
     // SAFETY: the callbacks have the types that CUPTI declares.
     let start = || unsafe {
-        REGISTER.call([lend as *const () as usize, take as *const () as usize]) == SUCCESS
+        REGISTER.call([
+            buffer_requested as *const () as usize,
+            buffer_completed as *const () as usize,
+        ]) == SUCCESS
             && [KERNEL, COPY, PEER_COPY, MEMSET]
                 .into_iter()
                 .all(|kind| ENABLE.call([kind as usize]) == SUCCESS)
@@ -75,7 +82,7 @@ extern "C" fn InitializeInjection() -> c_int {
     1
 }
 
-/// Whether a profiler is using CUPTI, which allows one subscriber at a time.
+/// Tells whether a profiler is using CUPTI, which allows one subscriber at a time.
 fn is_taken() -> bool {
     static SUBSCRIBE: Function = function(c"cuptiSubscribe");
     static UNSUBSCRIBE: Function = function(c"cuptiUnsubscribe");
@@ -102,15 +109,25 @@ pub fn finish() {
     unsafe { FLUSH.call([FORCED]) };
 }
 
-extern "C" fn lend(buffer: &mut *mut Buffer, bytes: &mut usize, most_records: &mut usize) {
+extern "C" fn buffer_requested(
+    buffer: &mut *mut Buffer,
+    bytes: &mut usize,
+    most_records: &mut usize,
+) {
     *buffer = Box::into_raw(Box::<Buffer>::new_uninit()).cast();
     (*bytes, *most_records) = (size_of::<Buffer>(), 0);
 }
 
-unsafe extern "C" fn take(_: usize, _: u32, buffer: *mut Buffer, _: usize, valid_bytes: usize) {
+unsafe extern "C" fn buffer_completed(
+    _: usize,
+    _: u32,
+    buffer: *mut Buffer,
+    _: usize,
+    valid_bytes: usize,
+) {
     static NEXT: Function = function(c"cuptiActivityGetNextRecord");
     let mut record = 0;
-    // SAFETY: CUPTI steps through the buffer that `lend` gave it, and is done with it.
+    // SAFETY: CUPTI steps through the buffer that `buffer_requested` gave it, and is done with it.
     unsafe {
         while NEXT.call([buffer as usize, valid_bytes, out(&mut record)]) == SUCCESS {
             count(record);

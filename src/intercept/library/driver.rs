@@ -1,4 +1,4 @@
-//! The real driver's functions.
+//! Finds and calls the real driver's functions.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
@@ -18,7 +18,7 @@ unsafe extern "C" {
     fn dlsym(library: *mut c_void, name: *const c_char) -> Option<Pointer>;
 }
 
-/// A function of the driver or of CUPTI, which is looked up at its first use.
+/// A `Function` belongs to the driver or to CUPTI, and is looked up at its first use.
 pub struct Function {
     name: &'static CStr,
     library: fn() -> *mut c_void,
@@ -59,6 +59,8 @@ impl Function {
         *self.found.get_or_init(|| found)
     }
 
+    /// Calls the function, or gives CUDA's code for "not supported" if the library lacks it.
+    ///
     /// # Safety
     ///
     /// `given` must be what the function takes, in order.
@@ -72,7 +74,7 @@ impl Function {
     }
 }
 
-/// An argument through which a function writes its answer.
+/// Makes an argument through which a function writes its answer.
 pub fn out<T>(answer: &mut T) -> usize {
     std::ptr::from_mut(answer) as usize
 }

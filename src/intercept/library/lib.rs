@@ -1,8 +1,11 @@
-//! The library that `gpuvitals run` puts in front of the CUDA driver, as `libcuda.so.1`.
+//! `gpuvitals run` puts this library in front of the CUDA driver, as `libcuda.so.1`.
 //!
-//! It depends on the real driver, so the loader finds there every function that is not defined here.
-//! Kernel launches are among those, and cost nothing. It starts no thread, installs no signal handler
-//! and changes no argument or result. `build.rs` compiles it, with the standard library only.
+//! It depends on the real driver, so the loader finds there every function that is not defined
+//! here. Kernel launches are among those, and cost nothing. `build.rs` compiles it, with the
+//! standard library only.
+//!
+//! Any of the program's threads may call it. It starts no thread, installs no signal handler and
+//! changes no argument or result. At the exit, it waits up to a second for the relay to push.
 #![allow(unsafe_code)]
 
 mod calls;
@@ -44,7 +47,8 @@ unsafe extern "C" {
     safe fn atexit(handler: extern "C" fn()) -> c_int;
 }
 
-/// It is `None` if there is nowhere to count, as after the end of `gpuvitals run`.
+/// Gives this process's session, or `None` if there is nowhere to count, as after the end of
+/// `gpuvitals run`.
 fn session() -> Option<&'static Session> {
     static SESSION: OnceLock<Option<Session>> = OnceLock::new();
     let start = || {

@@ -1,4 +1,4 @@
-//! XIDs from the kernel log, which has some that NVML never reports.
+//! Reads XIDs from the kernel log, which has some that NVML never reports.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
@@ -12,7 +12,7 @@ pub struct KernelLog(BufReader<File>);
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Logged {
-    /// The GPU's bus id without its function, `00000000:3B:00`.
+    /// The slot is the GPU's bus id without its function, such as `00000000:3B:00`.
     pub slot: String,
     pub code: u32,
 }
@@ -30,7 +30,8 @@ impl KernelLog {
         Ok(Self(BufReader::new(file)))
     }
 
-    /// The XIDs since the last call. It never blocks, and a flood of lines waits for the next call.
+    /// Gives the XIDs since the last call. It never blocks, and leaves the rest of a flood of lines
+    /// for the next call.
     pub fn poll(&mut self) -> Vec<Logged> {
         let lines = (&mut self.0).split(b'\n').take(1000);
         lines
@@ -40,7 +41,7 @@ impl KernelLog {
     }
 }
 
-/// A record is `4,917,5210334,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=…`.
+/// Parses a record such as `4,917,5210334,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=…`.
 fn parse(record: &str) -> Option<Logged> {
     let (header, text) = record.split_once(';')?;
     // What programs write to the log never has the kernel's facility, 0.
@@ -86,7 +87,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn the_text_after_the_code_changes_nothing(code: u32, bus: u8, text in "\\PC{0,40}") {

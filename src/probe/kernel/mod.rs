@@ -1,4 +1,4 @@
-//! What the kernel tells of the GPUs without NVML.
+//! Reads what the kernel knows of the GPUs, without NVML.
 
 pub mod kmsg;
 pub mod pci;

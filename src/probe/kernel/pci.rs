@@ -1,4 +1,4 @@
-//! What the kernel tells of the GPUs without NVML: the PCI bus, power states and device files.
+//! Finds the GPUs on the PCI bus, with their power states and device files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,14 +13,14 @@ pub const LOCKED_OUT: &str = "this process may not open /dev/nvidiactl; in a con
     before, a systemd reload has withdrawn the devices, so restart the container (see \
     --probe.exit-when-denied); elsewhere, join the group that owns the file";
 
-/// The root of `/sys`, `/proc` and `/dev`.
+/// The host's `/sys`, `/proc` and `/dev` are under this directory.
 #[derive(Clone, Debug)]
 pub struct RootFs(PathBuf);
 
-/// An NVIDIA GPU on the PCI bus.
+/// A `PciGpu` is an NVIDIA GPU as the kernel sees it on the PCI bus.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PciGpu {
-    /// In NVML's form, `00000000:3B:00.0`.
+    /// The id has NVML's form, such as `00000000:3B:00.0`.
     pub pci_bus_id: String,
     pub binding: Binding,
     pub uuid: Option<String>,
@@ -30,7 +30,7 @@ pub struct PciGpu {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Binding {
-    /// NVML should list it.
+    /// The NVIDIA driver has the GPU, so NVML should list it.
     Nvidia,
     /// No driver has taken it.
     Unbound,
@@ -41,7 +41,7 @@ pub enum Binding {
 }
 
 impl Binding {
-    /// Whether it is a fault if NVML does not list such a card.
+    /// Tells whether it is a fault if NVML does not list such a GPU.
     pub fn is_expected(&self) -> bool {
         matches!(self, Self::Nvidia | Self::Unbound)
     }
@@ -56,20 +56,20 @@ impl RootFs {
         self.0.join(relative)
     }
 
-    /// In the order of the bus, which is also NVML's.
-    pub fn cards(&self) -> Vec<PciGpu> {
+    /// Lists the GPUs in the order of the bus, which is also NVML's order.
+    pub fn pci_gpus(&self) -> Vec<PciGpu> {
         let devices = fs::read_dir(self.path(PCI_DEVICES)).into_iter().flatten();
-        let mut cards: Vec<PciGpu> = devices
-            .filter_map(|device| self.card(&device.ok()?.path()))
+        let mut pci_gpus: Vec<PciGpu> = devices
+            .filter_map(|device| self.pci_gpu(&device.ok()?.path()))
             .collect();
-        cards.sort_by(|a, b| a.pci_bus_id.cmp(&b.pci_bus_id));
-        cards
+        pci_gpus.sort_by(|a, b| a.pci_bus_id.cmp(&b.pci_bus_id));
+        pci_gpus
     }
 
-    fn card(&self, device: &Path) -> Option<PciGpu> {
+    fn pci_gpu(&self, device: &Path) -> Option<PciGpu> {
         let is_gpu = word(device, "vendor")? == "0x10de"
             && word(device, "class")?.starts_with("0x03")
-            // A virtual function for vGPUs is no card of its own.
+            // A virtual function for vGPUs is not a GPU of its own.
             && !device.join("physfn").exists();
         let address = device.file_name()?.to_str().filter(|_| is_gpu)?;
         let folder = self.path("proc/driver/nvidia/gpus").join(address);
@@ -100,18 +100,19 @@ impl RootFs {
         })
     }
 
-    /// Whether the driver's control file is there and closed to this process.
+    /// Tells whether the driver's control file exists and is closed to this process.
     pub fn is_locked_out(&self) -> bool {
         self.may_open("dev/nvidiactl")
             .is_err_and(|error| error != Errno::NOENT)
     }
 
-    /// `access` heeds the device cgroup, and unlike `open` it does not start the GPU.
+    /// Checks a device file with `access`, which heeds the device cgroup and, unlike `open`, does
+    /// not start the GPU.
     fn may_open(&self, device: &str) -> Result<(), Errno> {
         access(self.path(device), Access::READ_OK | Access::WRITE_OK)
     }
 
-    /// `None` unless the kernel is allowed to suspend this GPU.
+    /// Gives the GPU's power state, or `None` unless the kernel is allowed to suspend it.
     pub fn power_state(&self, pci_bus_id: &str) -> Option<PowerState> {
         let (domain, rest) = pci_bus_id.split_once(':')?;
         let domain = u32::from_str_radix(domain, 16).ok()?;
@@ -130,7 +131,7 @@ impl PowerState {
     }
 }
 
-/// The kernel's `0000:3b:00.0` as NVML writes it.
+/// Rewrites a kernel address such as `0000:3b:00.0` in NVML's form.
 pub fn nvml_bus_id(address: &str) -> String {
     let (domain, rest) = address.split_once(':').unwrap_or_default();
     format!("{domain:0>8}:{rest}").to_uppercase()

@@ -1,4 +1,4 @@
-//! Load, memory, temperature, power and clocks.
+//! Reads a GPU's load, memory, temperature, power and clocks.
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{
@@ -62,7 +62,7 @@ pub fn video(device: &Device, readings: &mut Readings) {
     );
 }
 
-/// Bytes used, free, reserved and in total.
+/// Gives the bytes that are used, free and reserved, and their total.
 pub fn memory_sizes(device: &Device) -> [Reading; 4] {
     let new = device
         .memory_info()
@@ -109,7 +109,7 @@ pub fn power(device: &Device, readings: &mut Readings) {
     readings.put(&POWER, MILLI.of(device.power_usage()));
 }
 
-/// A group of its own, because it alone takes milliseconds.
+/// Reads the energy. It has a group of its own, because this call alone takes milliseconds.
 pub fn energy(device: &Device, readings: &mut Readings) {
     readings.put(&ENERGY, MILLI.of(device.total_energy_consumption()));
 }
@@ -137,7 +137,7 @@ pub fn clocks(device: &Device, readings: &mut Readings) {
     }
 }
 
-/// What changes all the time, but is not worth a call each tick.
+/// Reads the values that change all the time, but are not worth a call each tick.
 pub fn sensors(device: &Device, readings: &mut Readings) {
     readings.put(&TEMPERATURE_MARGIN, raw::temperature_margin(device));
     let watts = |scope| nonzero(MILLI.of(raw::field(device, NVML_FI_DEV_POWER_AVERAGE, scope)));

@@ -1,4 +1,4 @@
-//! Throttled time, and errors of the memory.
+//! Reads the time that a GPU was throttled, and the errors of its memory.
 
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::{Device, FieldIdScheme};

@@ -1,4 +1,4 @@
-//! GPM activity, of the board and of its MIG instances.
+//! Reads the activity of a board and of its MIG instances from GPM, NVML's performance monitor.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -15,10 +15,11 @@ use crate::model::{Labels, Metric, Unit};
 use crate::probe::Failure;
 
 const MOST_INSTANCES: u32 = 64;
-/// Asking for the MIG mode costs more than all the clocks and temperatures.
+/// The MIG mode is remembered for this long, because asking for it costs more than all the clocks
+/// and temperatures.
 const MODE_LIFETIME: Duration = Duration::from_secs(4);
 
-/// Each value with its metric for the board, and for an instance.
+/// Each row has a GPM value, its metric for the board, and its metric for an instance.
 static METRICS: [(GpmMetricId, &Metric, Option<&Metric>); 10] = [
     (GraphicsUtil, &ENGINE_ACTIVITY, Some(&MIG_ENGINE_ACTIVITY)),
     (SmUtil, &SM_ACTIVITY, Some(&MIG_SM_ACTIVITY)),
@@ -32,14 +33,15 @@ static METRICS: [(GpmMetricId, &Metric, Option<&Metric>); 10] = [
     (PcieRxPerSec, &PCIE_RECEIVE, None),
 ];
 
-/// The samples that the next ones will be compared with.
+/// GPM measures between two samples, so the last ones are kept here for the next read.
 #[derive(Default)]
 pub struct Activity<'a> {
     supported: bool,
-    /// The MIG mode, and when it was asked for.
+    /// The MIG mode is kept with the time when it was asked for.
     partitioned: Option<(Instant, bool)>,
     board: Option<GpmSample<'a>>,
-    /// By the instance's labels: its id alone is reused by another instance after a repartition.
+    /// The key is the instance's labels, since another instance may reuse its id after a
+    /// repartition.
     instances: HashMap<Labels, GpmSample<'a>>,
 }
 
@@ -53,7 +55,8 @@ impl<'a> Activity<'a> {
         }
     }
 
-    /// Lists the instances afresh, since handles die or change hands with a repartition.
+    /// Reads each MIG instance. They are listed afresh, since a repartition makes handles invalid
+    /// or gives them to other instances.
     pub fn of_instances(&mut self, device: &Device<'a>, readings: &mut Readings) {
         let mut before = std::mem::take(&mut self.instances);
         let enabled = match self.partitioned {
@@ -115,7 +118,7 @@ impl<'a> Activity<'a> {
     }
 }
 
-/// The values of [`METRICS`] between two samples; none if one of them is missing.
+/// Gives the values of [`METRICS`] between two samples, or none if a sample is missing.
 fn compare(before: &Option<GpmSample>, after: &Option<GpmSample>) -> Vec<Reading> {
     let (Some(before), Some(after)) = (before, after) else {
         return Vec::new();
@@ -139,7 +142,7 @@ pub fn is_partitioned(device: &Device) -> Result<bool, Failure> {
     Ok(device.mig_mode()?.current != 0)
 }
 
-/// The MIG devices. NVML's count is the most that fit, and any slot may be empty.
+/// Lists the MIG devices. NVML's count is the most that fit, and any slot may be empty.
 pub fn instances<'a>(device: &Device<'a>) -> Result<Vec<Device<'a>>, Failure> {
     let slots = 0..device.mig_device_count()?.min(MOST_INSTANCES);
     slots
@@ -149,7 +152,7 @@ pub fn instances<'a>(device: &Device<'a>) -> Result<Vec<Device<'a>>, Failure> {
         .collect()
 }
 
-/// The GPU instance's id, the compute instance's, and the labels.
+/// Gives the ids of the GPU instance and of the compute instance, and the labels.
 fn describe(instance: &Device) -> Result<(u32, u32, Labels), Failure> {
     let (id, compute_id) = raw::instance_ids(instance)?;
     // A name ends in `MIG 3g.40gb`, or in `MIG 1c.3g.40gb` for a part of that GPU instance.

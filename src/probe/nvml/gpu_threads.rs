@@ -1,4 +1,8 @@
-//! One GPU's three threads.
+//! Runs the three threads of one GPU.
+//!
+//! The tick thread reads the quick groups once an interval. The slow thread reads the rare and the
+//! blocking groups. The third thread waits for XIDs. Each may block in NVML for ever, and none
+//! holds a lock meanwhile.
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Mutex, PoisonError};
@@ -21,7 +25,7 @@ use crate::probe::kernel::pci::{PowerState, RootFs};
 use crate::probe::protocol::{GpuMessage, Report, Request};
 use crate::probe::{Failure, Group};
 
-/// How long the first tick waits for the rare readings, so that the first frame is whole.
+/// The first tick waits this long for the rare readings, so that the first frame is whole.
 const HEAD_START: Duration = Duration::from_millis(500);
 /// The values of a tick that took longer than this do not belong to its time.
 const LONGEST_TICK: Duration = Duration::from_secs(5);
@@ -30,16 +34,16 @@ struct GpuThreads<'a> {
     device: &'a Device<'a>,
     gpu: &'a Gpu,
     request: &'a Request,
-    tell: &'a (dyn Fn(GpuMessage) + Sync),
+    send: &'a (dyn Fn(GpuMessage) + Sync),
     power: Option<PowerState>,
-    /// The end of the pause in which an idle GPU is left to fall asleep.
+    /// An idle GPU is left unread until this time, so that it can fall asleep.
     paused_until: Mutex<Instant>,
 }
 
-/// The groups of one thread, with what they remember between reads.
+/// A reader has the groups of one thread, and what they remember between reads.
 struct Reader<'a> {
     threads: &'a GpuThreads<'a>,
-    /// Each group, and when it is next due.
+    /// Each group is listed with the time when it is next due.
     groups: Vec<(Group, Instant)>,
     activity: Activity<'a>,
     nvlinks: Nvlinks,
@@ -51,13 +55,13 @@ pub fn run(
     gpu: &Gpu,
     request: &Request,
     rootfs: &RootFs,
-    tell: &(dyn Fn(GpuMessage) + Sync),
+    send: &(dyn Fn(GpuMessage) + Sync),
 ) {
     let threads = GpuThreads {
         device,
         gpu,
         request,
-        tell,
+        send,
         power: gpu
             .pci_bus_id
             .as_deref()
@@ -100,12 +104,12 @@ impl GpuThreads<'_> {
 
     fn tick_once(&self, reader: &mut Reader, at: Moment) {
         if let Some(suspended) = self.rest() {
-            return (self.tell)(GpuMessage::Resting { at, suspended });
+            return (self.send)(GpuMessage::Resting { at, suspended });
         }
         let reports = reader.read_due();
         if let Some(failure) = outage(&reports) {
             reader.activity = Activity::default();
-            return (self.tell)(GpuMessage::Down(failure));
+            return (self.send)(GpuMessage::Down(failure));
         }
         let mut samples = reports.iter().flat_map(|report| &report.samples);
         if let Some(pause) = self.request.options.idle_pause
@@ -118,11 +122,11 @@ impl GpuThreads<'_> {
                 .unwrap_or_else(PoisonError::into_inner) = Instant::now() + pause;
         }
         if SystemClock.now().since(at) < LONGEST_TICK.max(self.request.options.interval) {
-            (self.tell)(GpuMessage::Tick(at, reports));
+            (self.send)(GpuMessage::Tick(at, reports));
         }
     }
 
-    /// `Some` while the GPU is to be left alone, with whether it is suspended.
+    /// Gives `Some` while the GPU is to be left unread. The value tells whether it is suspended.
     fn rest(&self) -> Option<bool> {
         let suspended = self.power.as_ref()?.is_suspended();
         let until = *self
@@ -147,12 +151,13 @@ impl GpuThreads<'_> {
                 ),
                 None => (reader.read_due(), std::mem::take(&mut reader.occupancy)),
             };
-            (self.tell)(GpuMessage::Slow(at, reports, occupancy));
+            (self.send)(GpuMessage::Slow(at, reports, occupancy));
             drop(first_pass.take());
             if self.request.survey {
                 return;
             }
-            // Half a step after the tick, so that the two do not queue for the driver's locks.
+            // This thread wakes half a step after the tick, so that the two do not queue for the
+            // driver's locks.
             thread::sleep(next_tick(SystemClock.now() + SLOW_STEP / 2, SLOW_STEP));
         }
     }
@@ -161,7 +166,7 @@ impl GpuThreads<'_> {
         let events = loop {
             if self.rest().is_none() {
                 let subscribed = self.subscribe().map_err(Failure::from);
-                (self.tell)(GpuMessage::Listening(
+                (self.send)(GpuMessage::Listening(
                     subscribed.as_ref().map(|_| ()).map_err(|failure| *failure),
                 ));
                 match subscribed {
@@ -170,16 +175,16 @@ impl GpuThreads<'_> {
                     Err(_) => return,
                 }
             } else if self.request.survey {
-                return (self.tell)(GpuMessage::Listening(Ok(())));
+                return (self.send)(GpuMessage::Listening(Ok(())));
             }
             thread::sleep(RETRY);
         };
         loop {
             match events.wait(10_000).map(|event| event.event_data) {
                 Ok(Some(XidError::Value(code))) => {
-                    (self.tell)(GpuMessage::Xid(code.try_into().unwrap_or(u32::MAX)));
+                    (self.send)(GpuMessage::Xid(code.try_into().unwrap_or(u32::MAX)));
                 }
-                Ok(Some(XidError::Unknown)) => (self.tell)(GpuMessage::Xid(u32::MAX)),
+                Ok(Some(XidError::Unknown)) => (self.send)(GpuMessage::Xid(u32::MAX)),
                 // The wait may end at once, again and again; the driver queues events meanwhile.
                 Ok(None) | Err(NvmlError::Timeout) => thread::sleep(Duration::from_millis(100)),
                 Err(_) => thread::sleep(RETRY),
@@ -187,7 +192,8 @@ impl GpuThreads<'_> {
         }
     }
 
-    /// Each GPU has a set of its own, because one failure frees the whole set.
+    /// Subscribes to XIDs. Each GPU has an event set of its own, because one failure frees the
+    /// whole set.
     fn subscribe(&self) -> Result<EventSet<'_>, NvmlError> {
         let nvml = self.device.nvml();
         // Drivers before 450 take the subscription, but lack the call that waits.
@@ -200,7 +206,7 @@ impl GpuThreads<'_> {
     }
 }
 
-/// The failure that a tick comes down to, if the GPU is lost or nothing of it could be read.
+/// Gives the failure that a tick comes down to, if the GPU is lost or nothing of it could be read.
 fn outage(reports: &[Report]) -> Option<Failure> {
     let failures = || {
         reports
@@ -244,7 +250,8 @@ impl<'a> Reader<'a> {
                 let mut readings = Readings::new(*survey);
                 self.read(group, &mut readings);
                 let report = readings.report(group, start.elapsed());
-                // A GPU that comes back has all its readings at once.
+                // A lost GPU's group stays due, so that the GPU has all its readings at once when
+                // it comes back.
                 if !report
                     .gaps
                     .iter()

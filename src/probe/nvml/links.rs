@@ -1,4 +1,4 @@
-//! PCIe and NVLink.
+//! Reads a GPU's PCIe link and its NVLinks.
 
 use std::time::Instant;
 
@@ -14,7 +14,8 @@ use crate::probe::Failure;
 
 const MOST_LINKS: f64 = 72.0;
 
-/// The kinds of error and their fields: up to Hopper, and from Blackwell on.
+/// Each kind of error has a field. The first row holds up to Hopper, and the second from Blackwell
+/// on.
 const LINK_ERRORS: [[(&str, u32); 3]; 2] = [
     [
         ("replay", NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY),
@@ -57,7 +58,7 @@ pub fn pcie(device: &Device, readings: &mut Readings) {
 
 #[derive(Default)]
 pub struct Nvlinks {
-    /// The byte counters at the last read.
+    /// The byte counters of the last read are kept to work out the throughput.
     last: Option<(Instant, Vec<Reading>)>,
 }
 
@@ -140,7 +141,8 @@ impl Nvlinks {
     }
 }
 
-/// The sum of what the counters have gained; `None` if one was reset or failed, or none exists.
+/// Sums what the counters have gained. It gives `None` if one was reset or failed, or if none
+/// exists.
 fn increase(before: &[Reading], after: &[Reading]) -> Option<f64> {
     let mut sum = None;
     for pair in before.iter().zip(after) {

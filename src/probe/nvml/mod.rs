@@ -1,14 +1,16 @@
-//! The probe child. Each GPU has three threads of its own: the tick, the rare and blocking reads,
-//! and the XIDs. A call that never returns stops one of them, and nothing else.
+//! Runs inside the probe's child process, and makes all of its NVML calls.
+//!
+//! Each GPU has three threads of its own: one for the tick, one for the rare and blocking reads,
+//! and one for XIDs. A call that never returns stops one of them, and nothing else.
 
 mod board;
-pub mod errors;
-pub mod gpm;
-pub mod gpu_threads;
+mod errors;
+mod gpm;
+mod gpu_threads;
 mod links;
 mod occupancy;
 mod raw;
-pub mod samples;
+mod samples;
 
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -24,11 +26,11 @@ use super::protocol::{GpuMessage, Message, Request};
 use crate::child::{self, Parent};
 use crate::model::Gpu;
 
-/// Far more than any host has; a greater count is garbage.
+/// No host has nearly this many GPUs, so a greater count is garbage.
 const MOST_GPUS: u32 = 256;
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Runs until the parent ends it. NVML is never shut down: threads may be inside it.
+/// Runs until the parent ends the process. NVML is never shut down, since threads may be inside it.
 pub fn run_child() -> io::Result<std::convert::Infallible> {
     let (parent, request) = Parent::connect::<Request>()?;
     // A thread that ended alone would look like a hung GPU for ever.
@@ -59,7 +61,7 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
             let (parent, request, rootfs, version) = (&parent, &request, &rootfs, &driver_version);
             scope.spawn(move || {
                 let delta = Mutex::new(DeltaCodec::default());
-                let tell = |mut message| {
+                let send = |mut message| {
                     let mut delta = delta.lock().unwrap_or_else(PoisonError::into_inner);
                     delta.shorten(index, &mut message);
                     parent.send(&Message::Gpu(index, message));
@@ -67,17 +69,17 @@ pub fn run_child() -> io::Result<std::convert::Infallible> {
                 let (device, gpu) = loop {
                     match identify(nvml, index, version) {
                         Ok(identified) => break identified,
-                        Err(failure) => tell(GpuMessage::Down(failure)),
+                        Err(failure) => send(GpuMessage::Down(failure)),
                     }
                     thread::sleep(RETRY);
                 };
-                tell(GpuMessage::Identified(gpu.clone()));
+                send(GpuMessage::Identified(gpu.clone()));
                 if request.wants(&gpu) {
-                    gpu_threads::run(&device, &gpu, request, rootfs, &tell);
+                    gpu_threads::run(&device, &gpu, request, rootfs, &send);
                 }
             });
         }
-        parent.send(&Message::Cards(rootfs.cards()));
+        parent.send(&Message::PciGpus(rootfs.pci_gpus()));
     });
     loop {
         thread::park();
@@ -101,7 +103,7 @@ fn identify<'a>(
     Ok((device, gpu))
 }
 
-/// Why NVML did not start, and what to do.
+/// Says why NVML did not start, and what to do.
 fn refusal(error: &NvmlError, rootfs: &RootFs) -> String {
     let text = match error {
         _ if rootfs.is_locked_out() => LOCKED_OUT,

@@ -1,4 +1,4 @@
-//! Who is on a GPU, and the modes that keep a benchmark off it.
+//! Reads which processes are on a GPU, and the modes that keep a benchmark off it.
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
@@ -49,7 +49,7 @@ fn processes(device: &Device) -> Result<Vec<Process>, Failure> {
     Ok(all)
 }
 
-/// A driver that does not tell leaves the processes without it.
+/// Gives each process its utilization, if the driver reports that.
 fn add_utilization(device: &Device, processes: &mut [Process]) {
     // NVML stamps its samples with the wall clock, in microseconds.
     let since = (SystemClock.now().wall.0 - 1000).max(0) as u64 * 1000;

@@ -1,4 +1,4 @@
-//! The NVML calls that nvml-wrapper lacks or gets wrong.
+//! Makes the NVML calls that nvml-wrapper lacks or gets wrong.
 #![allow(unsafe_code)]
 
 use std::mem::{size_of, zeroed};
@@ -16,12 +16,13 @@ use crate::probe::Failure;
 macro_rules! call {
     ($device:expr, $function:ident, $($argument:expr),*) => {{
         let function = nvml_sym($device.nvml().lib().$function.as_ref())?;
-        // SAFETY: the handle is NVML's own, and each pointer is to a live value of the declared type.
+        // SAFETY: the handle is NVML's own, and each pointer is to a live value of the declared
+        // type.
         nvml_try(unsafe { function($device.handle(), $($argument),*) })?
     }};
 }
 
-/// A struct of NVML's with all bytes zero.
+/// Makes one of NVML's structs with all bytes zero.
 macro_rules! blank {
     ($type:ty) => {
         // SAFETY: NVML's structs hold only numbers and raw pointers.
@@ -29,13 +30,13 @@ macro_rules! blank {
     };
 }
 
-/// The `version` member of a versioned struct.
+/// Gives the `version` member of a versioned struct.
 fn version<T>(number: u32) -> u32 {
     size_of::<T>() as u32 | number << 24
 }
 
-/// The values of `(field id, scope)` pairs, in one call. The wrapper always sends scope 0, which
-/// is link 0, and knows no signed values.
+/// Reads the values of `(field id, scope)` pairs in one call. The wrapper always sends scope 0,
+/// which is link 0, and knows no signed values.
 pub fn fields(device: &Device, wanted: impl IntoIterator<Item = (u32, u32)>) -> Vec<Reading> {
     let request = |(id, scope)| nvmlFieldValue_t {
         fieldId: id,
@@ -68,7 +69,8 @@ pub fn field(device: &Device, id: u32, scope: u32) -> Reading {
 fn number(field: &nvmlFieldValue_t) -> Reading {
     nvml_try(field.nvmlReturn)?;
     let value = field.value;
-    // SAFETY: every member is a number, for which any bits are valid, and all bytes are initialised.
+    // SAFETY: every member is a number, for which any bits are valid, and all bytes are
+    // initialised.
     unsafe {
         Ok(match field.valueType {
             // Driver 545 tags the memory temperature as a double.
@@ -92,7 +94,8 @@ pub enum Kind {
     Mps,
 }
 
-/// The wrapper first asks how many there are, which costs as much as the list itself.
+/// Lists the processes of one kind. The wrapper first asks how many there are, which costs as much
+/// as the list itself.
 pub fn processes(device: &Device, kind: Kind) -> Result<Vec<Process>, Failure> {
     let list = |room: usize| -> Result<_, NvmlError> {
         let mut found = vec![blank!(nvmlProcessInfo_t); room];
@@ -134,14 +137,14 @@ pub fn processes(device: &Device, kind: Kind) -> Result<Vec<Process>, Failure> {
     Ok(found.into_iter().map(process).collect())
 }
 
-/// For drivers before 510, whose `used` includes what is reserved.
+/// Reads the memory on drivers before 510, whose `used` includes what is reserved.
 pub fn old_memory(device: &Device) -> Result<nvmlMemory_t, Failure> {
     let mut memory = blank!(nvmlMemory_t);
     call!(device, nvmlDeviceGetMemoryInfo, &mut memory);
     Ok(memory)
 }
 
-/// The successor of the temperature call, which is deprecated since CUDA 13.
+/// Reads the temperature through the successor of the call that CUDA 13 deprecates.
 pub fn temperature(device: &Device) -> Reading {
     let mut sensor = blank!(nvmlTemperature_t);
     sensor.version = version::<nvmlTemperature_t>(1);
@@ -156,7 +159,7 @@ pub fn temperature_margin(device: &Device) -> Reading {
     Ok(margin.marginTemperature.into())
 }
 
-/// The successor of the throttle reasons call, which is deprecated since CUDA 13.
+/// Reads the throttle reasons through the successor of the call that CUDA 13 deprecates.
 pub fn clock_event_reasons(device: &Device) -> Result<u64, Failure> {
     let mut reasons = 0;
     call!(device, nvmlDeviceGetCurrentClocksEventReasons, &mut reasons);
@@ -185,7 +188,8 @@ pub fn optical_flow_utilization(device: &Device) -> Result<u32, Failure> {
     Ok(percent)
 }
 
-/// Rows remapped after correctable and after uncorrectable errors, then the flags pending and failed.
+/// Gives the rows that were remapped after correctable and after uncorrectable errors, and then the
+/// flags for a pending and for a failed remap.
 pub fn remapped_rows(device: &Device) -> Result<[u32; 4], Failure> {
     let mut rows = [0; 4];
     let [correctable, uncorrectable, pending, failed] = &mut rows;
@@ -200,7 +204,7 @@ pub fn remapped_rows(device: &Device) -> Result<[u32; 4], Failure> {
     Ok(rows)
 }
 
-/// The GPU instance and the compute instance of a MIG device.
+/// Gives the ids of a MIG device's GPU instance and compute instance.
 pub fn instance_ids(device: &Device) -> Result<(u32, u32), Failure> {
     let (mut gpu, mut compute) = (0, 0);
     call!(device, nvmlDeviceGetGpuInstanceId, &mut gpu);

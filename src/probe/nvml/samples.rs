@@ -1,4 +1,4 @@
-//! Where one read of a group is written down: every value passes its metric's range check here.
+//! Collects the values of one read of a group, and checks each against its metric's range.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use crate::probe::{Failure, Group};
 
 pub type Reading = Result<f64, Failure>;
 
-/// What NVML's units are in base units. Fractions divide, so that 68570 mW is exactly 68.57 W.
+/// A scale turns one of NVML's units into a base unit. A fraction divides, so that 68570 mW is
+/// exactly 68.57 W.
 #[derive(Clone, Copy)]
 pub enum Scale {
     Times(f64),
@@ -24,7 +25,7 @@ pub const MEGA: Scale = Scale::Times(1e6);
 pub const KIBI: Scale = Scale::Times(1024.0);
 pub const MEBI: Scale = Scale::Times(1_048_576.0);
 
-/// The kinds of number that NVML gives.
+/// Each kind of number that NVML gives can become an `f64`.
 pub trait Number {
     fn float(self) -> f64;
 }
@@ -56,7 +57,7 @@ impl Scale {
     }
 }
 
-/// For values where the driver writes 0 when there is no such thing.
+/// Treats 0 as unsupported, for values where the driver writes 0 when there is no such thing.
 pub fn nonzero(reading: Reading) -> Reading {
     reading.and_then(|value| {
         if value == 0.0 {
@@ -67,7 +68,7 @@ pub fn nonzero(reading: Reading) -> Reading {
     })
 }
 
-/// `first`, or what `second` gives if this GPU or driver does not have `first`.
+/// Gives `first`, or the result of `second` if this GPU or driver does not have `first`.
 pub fn either<T>(
     first: Result<T, Failure>,
     second: impl FnOnce() -> Result<T, Failure>,
@@ -138,7 +139,7 @@ impl Readings {
         }
     }
 
-    /// The value that a whole family of readings depends on.
+    /// Gives a value that a whole family of readings depends on, or notes a gap for that family.
     pub fn need<T>(&mut self, family: &str, value: Result<T, impl Into<Failure>>) -> Option<T> {
         value
             .map_err(|failure| self.miss(family, failure.into()))

@@ -1,4 +1,4 @@
-//! What the parent keeps of one GPU: the latest values of each group, and the counts.
+//! Keeps what the parent knows of one GPU: the latest values of each group, and the counts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,34 +9,34 @@ use crate::model::{Moment, Sample};
 use crate::probe::protocol::Report;
 use crate::probe::{Failure, Group};
 
-/// The most XIDs of one GPU that become events in a minute. All are counted.
+/// At most this many XIDs of one GPU become events in a minute, though all are counted.
 const EVENTS_A_MINUTE: u32 = 60;
 
-/// How often each group was read, and how long that took.
+/// Each group has a count of its reads, and the time that they took.
 pub type Reads = BTreeMap<Group, (u64, Duration)>;
 
 #[derive(Default)]
 pub struct State {
-    /// When it last gave readings, or else when it was first listed.
-    pub heard: Moment,
+    /// The GPU last gave readings at this time. Until it has, this is when it was first listed.
+    pub last_answer: Moment,
     pub down: bool,
-    /// Whether it has given readings to the present child.
+    /// The GPU has given readings to the present child.
     pub has_answered: bool,
     pub xids: Xids,
-    /// Whether the counts have changed since they were last sent.
+    /// The counts have changed since they were last sent.
     pub changed: bool,
-    /// The latest values of each group, with the time of the read.
+    /// Each group's latest values are kept with the time of their read.
     groups: BTreeMap<Group, (Moment, Vec<Sample>)>,
     last_tick: Moment,
-    /// The start of this minute, and the XIDs in it.
+    /// The pair has the start of the present minute, and the number of XIDs in it.
     events: (Moment, u32),
     failures: BTreeMap<(Group, &'static str), u64>,
 }
 
 impl State {
-    pub fn new(heard: Moment) -> Self {
+    pub fn new(last_answer: Moment) -> Self {
         Self {
-            heard,
+            last_answer,
             ..Self::default()
         }
     }
@@ -59,7 +59,7 @@ impl State {
         }
     }
 
-    /// The values of every group that has been read lately enough.
+    /// Gives the values of every group that was read recently enough.
     pub fn fresh(&mut self, now: Moment, interval: Duration) -> Vec<Sample> {
         // After a pause of the whole GPU, old values are no fault of their group.
         let steady = now.since(std::mem::replace(&mut self.last_tick, now)) <= interval * 2;
@@ -98,8 +98,8 @@ impl State {
     }
 }
 
-/// The groups' samples, given in the order of the groups, as one frame's. GPM's mean of the PCIe
-/// traffic displaces the 20 ms sample.
+/// Merges the groups' samples into those of one frame. The groups must come in their order, so that
+/// GPM's mean of the PCIe traffic displaces the 20 ms sample.
 pub fn merge<'a>(groups: impl Iterator<Item = (Group, &'a Vec<Sample>)>) -> Vec<Sample> {
     let mut merged: Vec<Sample> = Vec::new();
     for (group, samples) in groups {

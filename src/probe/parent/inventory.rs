@@ -1,4 +1,4 @@
-//! Who the GPUs of one probe child are, including those that cannot say so themselves.
+//! Works out which GPUs one probe child has, including those that cannot identify themselves.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use crate::probe::{Binding, Failure, PciGpu};
 
 #[derive(Debug, Default)]
 pub struct Inventory {
-    /// By NVML's index; `None` until the child has attached.
+    /// There is a slot for each of NVML's indices, once the child has attached.
     slots: Option<BTreeMap<u32, Slot>>,
     driver_version: String,
-    pub cards: Option<Vec<PciGpu>>,
+    pub pci_gpus: Option<Vec<PciGpu>>,
 }
 
 #[derive(Debug)]
@@ -31,7 +31,7 @@ impl Inventory {
                 self.slots = Some((0..*count).map(|index| (index, Slot::Silent)).collect());
                 self.driver_version.clone_from(driver_version);
             }
-            Message::Cards(cards) => self.cards = Some(cards.clone()),
+            Message::PciGpus(pci_gpus) => self.pci_gpus = Some(pci_gpus.clone()),
             Message::Gpu(index, message) => {
                 let slot = self.slots.as_mut().and_then(|slots| slots.get_mut(index));
                 match (slot, message) {
@@ -52,10 +52,10 @@ impl Inventory {
         self.slots.is_some()
     }
 
-    /// Whether every GPU has said who it is, or has failed to.
+    /// Tells whether every GPU has identified itself, or has failed to.
     pub fn is_complete(&self) -> bool {
         let silent = |(_, slot): (_, &Slot)| matches!(slot, Slot::Silent);
-        self.is_attached() && self.cards.is_some() && !self.slots().any(silent)
+        self.is_attached() && self.pci_gpus.is_some() && !self.slots().any(silent)
     }
 
     pub fn get(&self, index: u32) -> Option<&Gpu> {
@@ -69,7 +69,7 @@ impl Inventory {
         self.slots().filter_map(|(index, _)| self.get(index))
     }
 
-    /// The indices that NVML counts, but that this process may not open.
+    /// Gives the indices that NVML counts, but that this process may not open.
     pub fn denied(&self) -> Vec<u32> {
         let denied = self
             .slots()
@@ -77,54 +77,63 @@ impl Inventory {
         denied.map(|(index, _)| index).collect()
     }
 
-    /// The GPUs that are hung or lost from the start. Where the kernel's cards leave no doubt which
-    /// they are, their identity is the kernel's; else the UUID is `unknown-` and the index.
+    /// Gives the GPUs that are hung or lost from the start. Where the PCI bus leaves no doubt which
+    /// they are, they get the identity that the kernel knows. Otherwise the UUID is `unknown-` and
+    /// the index.
     pub fn unidentified(&self) -> Vec<Gpu> {
-        let (indices, cards) = self.unmatched();
+        let (indices, pci_gpus) = self.unmatched();
         let gpu = |(position, &index): (usize, &u32)| {
-            let card = cards.get(position).filter(|_| cards.len() == indices.len());
-            let uuid = card.and_then(|card| card.uuid.clone());
+            let pci_gpu = pci_gpus
+                .get(position)
+                .filter(|_| pci_gpus.len() == indices.len());
+            let uuid = pci_gpu.and_then(|pci_gpu| pci_gpu.uuid.clone());
             Gpu {
                 index,
                 uuid: uuid.unwrap_or(format!("unknown-{index}")).as_str().into(),
-                name: card.and_then(|card| card.name.clone()).unwrap_or_default(),
+                name: pci_gpu
+                    .and_then(|pci_gpu| pci_gpu.name.clone())
+                    .unwrap_or_default(),
                 driver_version: self.driver_version.clone(),
-                pci_bus_id: card.map(|card| card.pci_bus_id.clone()),
-                minor: card.and_then(|card| card.minor),
+                pci_bus_id: pci_gpu.map(|pci_gpu| pci_gpu.pci_bus_id.clone()),
+                minor: pci_gpu.and_then(|pci_gpu| pci_gpu.minor),
             }
         };
         indices.iter().enumerate().map(gpu).collect()
     }
 
-    /// The cards on the bus that none of NVML's indices stands for, for whatever reason.
+    /// Gives the GPUs on the PCI bus that none of NVML's indices stands for, for whatever reason.
     pub fn unlisted(&self) -> Vec<&PciGpu> {
         let (indices, candidates) = self.unmatched();
         let explained = candidates.len() <= indices.len();
-        let cards = self.cards.iter().flatten().filter(|card| !self.lists(card));
-        cards
-            .filter(|card| !(explained && card.binding == Binding::Nvidia))
+        let pci_gpus = self
+            .pci_gpus
+            .iter()
+            .flatten()
+            .filter(|pci_gpu| !self.lists(pci_gpu));
+        pci_gpus
+            .filter(|pci_gpu| !(explained && pci_gpu.binding == Binding::Nvidia))
             .collect()
     }
 
-    /// The indices without an identity, and the cards that they could be.
+    /// Gives the indices without an identity, and the GPUs on the PCI bus that they could be.
     fn unmatched(&self) -> (Vec<u32>, Vec<&PciGpu>) {
         let denied = self.denied();
         let indices = self.slots().map(|(index, _)| index);
-        let cards = self.cards.iter().flatten();
+        let pci_gpus = self.pci_gpus.iter().flatten();
         (
             indices
                 .filter(|index| self.get(*index).is_none() && !denied.contains(index))
                 .collect(),
-            cards
-                .filter(|card| card.binding == Binding::Nvidia && !self.lists(card))
+            pci_gpus
+                .filter(|pci_gpu| pci_gpu.binding == Binding::Nvidia && !self.lists(pci_gpu))
                 .collect(),
         )
     }
 
-    fn lists(&self, card: &PciGpu) -> bool {
+    fn lists(&self, pci_gpu: &PciGpu) -> bool {
         self.identified().any(|gpu| {
-            gpu.pci_bus_id.as_ref() == Some(&card.pci_bus_id)
-                || card.uuid.as_deref() == Some(gpu.uuid.as_str())
+            gpu.pci_bus_id.as_ref() == Some(&pci_gpu.pci_bus_id)
+                || pci_gpu.uuid.as_deref() == Some(gpu.uuid.as_str())
         })
     }
 

@@ -1,7 +1,7 @@
-//! The daemon's side of the probe: it keeps the child running, and turns its messages into records.
+//! Keeps the probe's child process running, and turns its messages into records.
 
-pub mod gpu_state;
-pub mod inventory;
+mod gpu_state;
+mod inventory;
 pub mod recorder;
 pub mod supervisor;
 pub mod survey;

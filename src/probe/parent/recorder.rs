@@ -1,5 +1,5 @@
 //! Turns the messages of successive probe children into records, and keeps what must outlive a
-//! child: the inventory and the counts. It reads no clock; callers pass the time.
+//! child: the inventory and the counts. It reads no clock, so callers pass the time.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,13 +11,14 @@ use super::xid_counts::XidSource;
 use crate::model::catalogue::readings::*;
 use crate::model::{
     DriverState, Event, Frame, Gpu, Moment, Record, Sample, Sink, Source, Uuid, stale_after,
+    xid_meaning,
 };
 use crate::probe::kernel::kmsg::Logged;
 use crate::probe::protocol::{GpuMessage, Message};
 use crate::probe::{Group, Options};
 
-/// How long the inventory waits for a GPU that has not said who it is.
-const ROLL_CALL: Duration = Duration::from_secs(4);
+/// The inventory waits this long for a GPU that has not identified itself.
+const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Recorder {
     options: Options,
@@ -26,7 +27,7 @@ pub struct Recorder {
     inventory: Inventory,
     attached: Moment,
     published: Option<Vec<Gpu>>,
-    /// Whether the next inventory drops the GPUs that are gone.
+    /// If this is set, the next inventory drops the GPUs that are gone.
     forget: bool,
     missing: Vec<String>,
     gpus: HashMap<Uuid, State>,
@@ -51,7 +52,7 @@ impl Recorder {
         }
     }
 
-    pub fn inventory(&self) -> &[Gpu] {
+    pub fn published_gpus(&self) -> &[Gpu] {
         self.published.as_deref().unwrap_or_default()
     }
 
@@ -63,13 +64,13 @@ impl Recorder {
         self.is_attached() && self.gpus.get(gpu).is_some_and(|state| !state.down)
     }
 
-    /// Whether a fresh look at the driver might find more than the present child has.
+    /// Tells whether a new child might find more GPUs than the present one reads.
     pub fn is_troubled(&self) -> bool {
-        let gpus = self.inventory();
+        let gpus = self.published_gpus();
         gpus.is_empty() || !self.missing.is_empty() || !gpus.iter().all(|gpu| self.is_up(&gpu.uuid))
     }
 
-    /// How many cards on the bus NVML should list and does not.
+    /// Counts the GPUs on the PCI bus that NVML should list and does not.
     pub fn missing(&self) -> usize {
         self.missing.len()
     }
@@ -78,7 +79,7 @@ impl Recorder {
         self.forget = true;
     }
 
-    /// The child is gone.
+    /// Notes that the child is gone.
     pub fn detach(&mut self) {
         self.inventory = Inventory::default();
         self.gpus
@@ -95,7 +96,7 @@ impl Recorder {
         }
     }
 
-    /// Returns whether that is news.
+    /// Records the driver's state if it has changed, and tells whether it has.
     pub fn set_driver(&mut self, state: DriverState) -> bool {
         let changed = self.driver.as_ref() != Some(&state);
         if changed {
@@ -115,7 +116,7 @@ impl Recorder {
             self.publish_inventory(now);
         }
         if let Message::Gpu(index, message) = message {
-            let by_index = || self.inventory().iter().find(|gpu| gpu.index == index);
+            let by_index = || self.published_gpus().iter().find(|gpu| gpu.index == index);
             let gpu = self.inventory.get(index).or_else(by_index);
             if let Some(gpu) = gpu.filter(|gpu| self.is_selected(gpu)) {
                 self.handle_gpu_message(&gpu.uuid.clone(), message, now);
@@ -129,18 +130,18 @@ impl Recorder {
             let address = gpu.pci_bus_id.as_deref();
             address.and_then(|address| address.split('.').next()) == Some(&logged.slot)
         };
-        if let Some(gpu) = self.inventory().iter().find(in_slot) {
+        if let Some(gpu) = self.published_gpus().iter().find(in_slot) {
             self.xid(&gpu.uuid.clone(), logged.code, XidSource::KernelLog, now);
         }
     }
 
-    /// Notices what has not happened, and sends the counts. Call it about once a second.
+    /// Notices GPUs that have fallen silent, and sends the counts. Call it about once a second.
     pub fn tick(&mut self, now: Moment) {
         if self.is_attached() && self.is_settled(now) {
             self.publish_inventory(now);
             self.announce(now);
             let stale_after = stale_after(self.options.interval);
-            let silent = |state: &State| now.since(state.heard).min(now.since(self.attached));
+            let silent = |state: &State| now.since(state.last_answer).min(now.since(self.attached));
             let hung = self
                 .gpus
                 .iter()
@@ -161,18 +162,19 @@ impl Recorder {
         self.options.selection.contains(gpu) || self.gpus.contains_key(&gpu.uuid)
     }
 
-    /// The driver is up once every GPU has had its chance, so that the first scrape is whole.
+    /// Reports the driver as up once every GPU has had its chance, so that the first scrape is
+    /// whole.
     fn announce(&mut self, now: Moment) {
-        let heard = |state: &State| state.down || state.has_answered;
-        let whole = self.inventory.is_complete() && self.gpus.values().all(heard);
-        let overdue = self.published.is_some() && now.since(self.attached) > ROLL_CALL;
+        let has_reported = |state: &State| state.down || state.has_answered;
+        let whole = self.inventory.is_complete() && self.gpus.values().all(has_reported);
+        let overdue = self.published.is_some() && now.since(self.attached) > IDENTIFY_TIMEOUT;
         if self.is_attached() && (whole || overdue) {
             self.set_driver(DriverState::Up);
         }
     }
 
     fn is_settled(&self, now: Moment) -> bool {
-        self.inventory.is_complete() || now.since(self.attached) > ROLL_CALL
+        self.inventory.is_complete() || now.since(self.attached) > IDENTIFY_TIMEOUT
     }
 
     /// Sends the inventory if it has changed.
@@ -185,7 +187,7 @@ impl Recorder {
             .cloned()
             .collect();
         if !(self.forget && settled) {
-            let gone = self.inventory().iter().filter(|old| {
+            let gone = self.published_gpus().iter().filter(|old| {
                 gpus.iter().all(|gpu| {
                     let nameless = old.uuid.as_str().starts_with("unknown-");
                     gpu.uuid != old.uuid && !(nameless && gpu.index == old.index)
@@ -226,8 +228,8 @@ impl Recorder {
     fn note_missing(&mut self) {
         let unlisted = self.inventory.unlisted().into_iter();
         let missing: Vec<String> = unlisted
-            .filter(|card| card.binding.is_expected())
-            .map(|card| card.pci_bus_id.clone())
+            .filter(|pci_gpu| pci_gpu.binding.is_expected())
+            .map(|pci_gpu| pci_gpu.pci_bus_id.clone())
             .collect();
         for address in missing
             .iter()
@@ -240,9 +242,9 @@ impl Recorder {
 
     fn handle_gpu_message(&mut self, uuid: &Uuid, message: GpuMessage, now: Moment) {
         let interval = self.options.interval;
-        let mut listed = self.inventory().iter().any(|gpu| gpu.uuid == *uuid);
-        // A GPU's records come after an inventory that has it. Only the urgent ones bring that
-        // forward, while other GPUs have yet to say who they are.
+        let mut listed = self.published_gpus().iter().any(|gpu| gpu.uuid == *uuid);
+        // A GPU's records must come after an inventory that lists it. While other GPUs have yet to
+        // identify themselves, only an urgent message brings that inventory forward.
         let urgent = !matches!(
             message,
             GpuMessage::Identified(_) | GpuMessage::Slow(..) | GpuMessage::Listening(_)
@@ -298,7 +300,7 @@ impl Recorder {
         };
         let was_down = std::mem::replace(&mut state.down, trouble.is_some());
         if trouble.is_none() {
-            (state.heard, state.has_answered) = (now, true);
+            (state.last_answer, state.has_answered) = (now, true);
         }
         match trouble {
             Some(trouble) if !was_down => {
@@ -316,7 +318,7 @@ impl Recorder {
     fn xid(&mut self, uuid: &Uuid, code: u32, source: XidSource, now: Moment) {
         let state = self.gpus.get_mut(uuid);
         if let Some(code) = state.and_then(|state| state.xid(code, source, now)) {
-            let meaning = crate::model::xid_meaning(code);
+            let meaning = xid_meaning(code);
             tracing::warn!("{}: XID {code}, {meaning}", self.title(uuid));
             self.event(Some(uuid), "xid", Some(code.into()), meaning.into(), now);
         }
@@ -341,7 +343,7 @@ impl Recorder {
     }
 
     fn title(&self, uuid: &Uuid) -> String {
-        let gpu = self.inventory().iter().find(|gpu| gpu.uuid == *uuid);
+        let gpu = self.published_gpus().iter().find(|gpu| gpu.uuid == *uuid);
         gpu.map_or(uuid.to_string(), |gpu| {
             format!("GPU {} ({uuid})", gpu.index)
         })

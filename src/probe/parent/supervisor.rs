@@ -1,8 +1,10 @@
 //! Keeps one probe child running.
 //!
-//! A child with a hung or lost GPU is not simply replaced: it may be the last process that can
-//! read the others, and one that is stuck in the driver cannot be killed. A second child, the
-//! scout, looks first, and the probe is started afresh only if that would gain something.
+//! A child with a hung or lost GPU is not simply replaced. It may be the last process that can read
+//! the others, and one that is stuck in the driver cannot be killed. So a second child makes a
+//! survey first, and the probe is started afresh only if that would gain something.
+//!
+//! All of this runs on the probe's one thread, and every wait for a child has a time limit.
 
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::thread;
@@ -20,12 +22,12 @@ use crate::probe::kernel::pci::{LOCKED_OUT, RootFs};
 use crate::probe::protocol::{Message, Request};
 use crate::probe::{Group, Options, Order};
 
-/// The longest that an order waits.
+/// The loop waits this long for a message before it looks for an order again.
 const STEP: Duration = Duration::from_millis(250);
 const TICK_EVERY: Duration = Duration::from_secs(1);
-/// The time for NVML to start, which takes seconds for each GPU without persistence mode.
+/// NVML gets this long to start, which takes seconds for each GPU without persistence mode.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
-const SCOUT_TIMEOUT: Duration = Duration::from_secs(30);
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(30);
 /// No child is started while this many cannot be killed.
 const MOST_STUCK: usize = 2;
 
@@ -39,17 +41,17 @@ struct Supervisor {
     rootfs: RootFs,
     recorder: Recorder,
     delta: DeltaCodec,
-    /// With the time of its start.
+    /// The probe child is kept with the time of its start.
     probe: Option<(Child<Message>, Instant)>,
-    /// With the time at which it is judged.
-    scout: Option<(Child<Message>, Instant, SurveyCollector)>,
-    /// Killed, but not yet gone.
+    /// The survey child is kept with the time at which its answers are judged.
+    survey: Option<(Child<Message>, Instant, SurveyCollector)>,
+    /// These children were killed, but are not yet gone.
     stuck: Vec<Child<Message>>,
-    restart: Backoff,
-    scouting: Backoff,
+    restart_backoff: Backoff,
+    survey_backoff: Backoff,
     released: bool,
     refused: bool,
-    was_admitted: bool,
+    had_access: bool,
 }
 
 struct Backoff {
@@ -61,7 +63,7 @@ struct Backoff {
 
 pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
     let rootfs = RootFs::new(&options.rootfs);
-    // Without the right to read it, NVML is the only witness; `doctor` says so.
+    // Without the right to read the kernel log, XIDs come from NVML alone, and `doctor` says so.
     let wanted = options.groups.contains(&Group::KernelLog);
     let mut log = wanted.then(|| KernelLog::open(&rootfs).ok()).flatten();
     let mut supervisor = Supervisor {
@@ -70,13 +72,13 @@ pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
         options,
         rootfs,
         probe: None,
-        scout: None,
+        survey: None,
         stuck: Vec::new(),
-        restart: Backoff::new(STEP, Duration::from_secs(5)),
-        scouting: Backoff::new(Duration::from_secs(3), Duration::from_secs(120)),
+        restart_backoff: Backoff::new(STEP, Duration::from_secs(5)),
+        survey_backoff: Backoff::new(Duration::from_secs(3), Duration::from_secs(120)),
         released: false,
         refused: false,
-        was_admitted: false,
+        had_access: false,
     };
     supervisor.start_probe();
     let mut last_tick = Instant::now();
@@ -100,14 +102,14 @@ pub fn run(options: Options, sink: Sink, orders: &Receiver<Order>) {
 impl Supervisor {
     fn release(&mut self) {
         self.released = true;
-        self.stop_scout();
+        self.stop_survey();
         self.stop_probe();
     }
 
     fn attach(&mut self) {
         if std::mem::take(&mut self.released) {
             self.recorder.forget_gone_gpus();
-            self.restart.reset();
+            self.restart_backoff.reset();
         }
     }
 
@@ -154,38 +156,38 @@ impl Supervisor {
         if overdue && !self.recorder.is_attached() {
             self.report(SurveyError::Silent);
         }
-        if self.options.exit_when_denied && !self.was_admitted {
-            self.was_admitted = self.recorder.is_attached() && !self.rootfs.is_locked_out();
+        if self.options.exit_when_denied && !self.had_access {
+            self.had_access = self.recorder.is_attached() && !self.rootfs.is_locked_out();
         }
         if !self.recorder.is_troubled() {
-            self.stop_scout();
-            self.scouting.ease();
-        } else if self.was_admitted && self.rootfs.is_locked_out() {
+            self.stop_survey();
+            self.survey_backoff.reset_when_quiet();
+        } else if self.had_access && self.rootfs.is_locked_out() {
             tracing::error!("shutting down: {LOCKED_OUT}");
-            self.was_admitted = false;
+            self.had_access = false;
             // A process may always signal itself.
             let _ = kill_process(getpid(), Signal::TERM);
-        } else if self.scout.is_some() {
-            self.follow_scout();
+        } else if self.survey.is_some() {
+            self.follow_survey();
         } else if (overdue || self.recorder.is_attached())
             && self.stuck.is_empty()
-            && self.scouting.is_due()
+            && self.survey_backoff.is_due()
         {
             let request = self.request(true);
             let child = spawn(&request, true).ok();
-            self.scout = child.map(|child| {
+            self.survey = child.map(|child| {
                 (
                     child,
-                    Instant::now() + SCOUT_TIMEOUT,
+                    Instant::now() + SURVEY_TIMEOUT,
                     SurveyCollector::new(request),
                 )
             });
-            self.scouting.defer();
+            self.survey_backoff.defer();
         }
     }
 
     fn start_probe(&mut self) {
-        if self.released || !self.restart.is_due() {
+        if self.released || !self.restart_backoff.is_due() {
             return;
         }
         if self.stuck.len() >= MOST_STUCK {
@@ -195,25 +197,28 @@ impl Supervisor {
             Ok(child) => self.probe = Some((child, Instant::now())),
             Err(error) => self.report(error),
         }
-        self.restart.defer();
-        self.scouting.due = self.scouting.due.max(Instant::now() + self.scouting.least);
+        self.restart_backoff.defer();
+        self.survey_backoff.due = self
+            .survey_backoff
+            .due
+            .max(Instant::now() + self.survey_backoff.least);
     }
 
-    fn follow_scout(&mut self) {
-        let Some((child, deadline, look)) = &mut self.scout else {
+    fn follow_survey(&mut self) {
+        let Some((child, deadline, collector)) = &mut self.survey else {
             return;
         };
         let ended = loop {
-            // A moment lets a scout whose pipe was full go on.
+            // A short wait lets a child whose pipe was full go on.
             match child.listen(Duration::from_millis(5)) {
                 Received::Message(Message::Refused(problem)) => {
                     break Some(SurveyError::Refused(problem));
                 }
-                Received::Message(message) => look.handle(message),
+                Received::Message(message) => collector.handle(message),
                 Received::End => break Some(SurveyError::Crashed(None)),
                 Received::Silence if Instant::now() >= *deadline => break None,
                 Received::Silence => {
-                    if look.is_complete() {
+                    if collector.is_complete() {
                         // A GPU that has just come back gets two ticks to answer the probe too.
                         let grace = self.options.interval.min(TICK_EVERY) * 2;
                         *deadline = (*deadline).min(Instant::now() + grace);
@@ -222,18 +227,18 @@ impl Supervisor {
                 }
             }
         };
-        let Some(look) = self.stop_scout() else {
+        let Some(collector) = self.stop_survey() else {
             return;
         };
-        let worthless = !self
+        let reads_no_gpu = !self
             .recorder
-            .inventory()
+            .published_gpus()
             .iter()
             .any(|gpu| self.recorder.is_up(&gpu.uuid));
-        let replace = match ended.map_or_else(|| look.finish(), Err) {
-            Ok(survey) => !self.recorder.is_attached() || self.gains(&survey),
+        let replace = match ended.map_or_else(|| collector.finish(), Err) {
+            Ok(survey) => !self.recorder.is_attached() || self.is_better(&survey),
             // The next child will be refused too, and give the reason.
-            Err(SurveyError::Refused(_)) => worthless,
+            Err(SurveyError::Refused(_)) => reads_no_gpu,
             Err(_) => false,
         };
         if replace {
@@ -241,26 +246,30 @@ impl Supervisor {
         }
     }
 
-    /// Whether the scout read all the GPUs that the probe reads, and more.
-    fn gains(&self, survey: &Survey) -> bool {
+    /// Tells whether the survey read all the GPUs that the probe reads, and found more.
+    fn is_better(&self, survey: &Survey) -> bool {
         let read = survey.gpus.iter().filter(|seen| seen.trouble.is_none());
         let (kept, gained): (Vec<_>, Vec<_>) =
             read.partition(|seen| self.recorder.is_up(&seen.gpu.uuid));
         let ours = self
             .recorder
-            .inventory()
+            .published_gpus()
             .iter()
             .filter(|gpu| self.recorder.is_up(&gpu.uuid));
         let expected = survey
             .unlisted
             .iter()
-            .filter(|card| card.binding.is_expected());
+            .filter(|pci_gpu| pci_gpu.binding.is_expected());
         kept.len() == ours.count()
             && (!gained.is_empty() || expected.count() < self.recorder.missing())
     }
 
     fn request(&self, survey: bool) -> Request {
-        let known = self.recorder.inventory().iter().map(|gpu| gpu.uuid.clone());
+        let known = self
+            .recorder
+            .published_gpus()
+            .iter()
+            .map(|gpu| gpu.uuid.clone());
         Request {
             options: self.options.clone(),
             known: known.collect(),
@@ -271,17 +280,17 @@ impl Supervisor {
     fn stop_probe(&mut self) {
         if let Some((child, started)) = self.probe.take() {
             if started.elapsed() > START_TIMEOUT {
-                self.restart.reset();
+                self.restart_backoff.reset();
             }
             self.kill_or_park(child);
             self.recorder.detach();
         }
     }
 
-    fn stop_scout(&mut self) -> Option<SurveyCollector> {
-        let (child, _, look) = self.scout.take()?;
+    fn stop_survey(&mut self) -> Option<SurveyCollector> {
+        let (child, _, collector) = self.survey.take()?;
         self.kill_or_park(child);
-        Some(look)
+        Some(collector)
     }
 
     fn kill_or_park(&mut self, mut child: Child<Message>) {
@@ -319,8 +328,8 @@ impl Backoff {
         *self = Self::new(self.least, self.most);
     }
 
-    /// Starts over once all has been well for as long as the present wait.
-    fn ease(&mut self) {
+    /// Resets the wait once all has been well for as long as the present wait.
+    fn reset_when_quiet(&mut self) {
         if Instant::now() >= self.due + self.wait {
             self.reset();
         }

@@ -1,4 +1,4 @@
-//! One look at the GPUs, through a child of its own and within a time limit.
+//! Reads the GPUs once, through a child of its own and within a time limit.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,25 +21,25 @@ pub const HUNG: &str =
 
 #[derive(Debug)]
 pub struct Survey {
-    /// The GPUs that this process may use, by index; hung and lost ones too.
+    /// The GPUs that this process may use are listed by index, even if they are hung or lost.
     pub gpus: Vec<GpuSurvey>,
-    /// Indices that NVML counts but this process may not open.
+    /// NVML counts these indices, but this process may not open them.
     pub denied: Vec<u32>,
-    /// Cards on the PCI bus that NVML does not list.
+    /// These GPUs are on the PCI bus, but NVML does not list them.
     pub unlisted: Vec<PciGpu>,
-    /// Why the kernel log cannot be read, if it was asked for.
+    /// The error says why the kernel log cannot be read, if it was asked for.
     pub kernel_log: Option<io::Error>,
 }
 
 #[derive(Debug)]
 pub struct GpuSurvey {
     pub gpu: Gpu,
-    /// The cause and the remedy, if the GPU is hung or lost.
+    /// If the GPU is hung or lost, the text gives the cause and the remedy.
     pub trouble: Option<String>,
     pub occupancy: Occupancy,
     pub readings: Option<Frame>,
     pub gaps: Vec<(Group, Gap)>,
-    /// Whether one of the rarely read groups did not answer in time.
+    /// One of the rarely read groups did not answer in time.
     pub stalled: bool,
 }
 
@@ -63,7 +63,7 @@ impl Survey {
     }
 }
 
-/// Reads `groups` from every GPU once. It returns early unless something hangs.
+/// Reads `groups` from every GPU once. It returns before the timeout unless something hangs.
 pub fn survey(rootfs: &Path, groups: &[Group], timeout: Duration) -> Result<Survey, SurveyError> {
     let options = Options {
         groups: groups.into(),
@@ -76,22 +76,23 @@ pub fn survey(rootfs: &Path, groups: &[Group], timeout: Duration) -> Result<Surv
         survey: true,
     };
     let mut child = spawn(&request, false)?;
-    let mut look = SurveyCollector::new(request);
+    let mut collector = SurveyCollector::new(request);
     let start = Instant::now();
-    while !look.is_complete() {
+    while !collector.is_complete() {
         match child.listen(timeout.saturating_sub(start.elapsed())) {
             Received::Message(Message::Refused(problem)) => {
                 return Err(SurveyError::Refused(problem));
             }
-            Received::Message(message) => look.handle(message),
+            Received::Message(message) => collector.handle(message),
             Received::Silence => break,
             Received::End => return Err(SurveyError::Crashed(child.stop(Duration::from_secs(1)))),
         }
     }
-    look.finish()
+    collector.finish()
 }
 
-/// `quiet` keeps a library's banner from filling the log when the child is started again and again.
+/// Starts a probe child. `quiet` keeps a library's banner from filling the log when the child is
+/// started again and again.
 pub fn spawn(request: &Request, quiet: bool) -> Result<Child<Message>, SurveyError> {
     let mut command = child::own_program("probe");
     // Its threads mostly sleep, and glibc would give each an arena.
@@ -106,7 +107,7 @@ pub fn trouble(failure: Failure) -> String {
     format!("{failure}; {}", failure.remedy())
 }
 
-/// Collects the messages of a survey.
+/// A collector builds a [`Survey`] from a child's messages.
 #[derive(Debug)]
 pub struct SurveyCollector {
     request: Request,

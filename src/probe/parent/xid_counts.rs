@@ -6,10 +6,11 @@ use std::time::Duration;
 use crate::model::catalogue::readings::{XID_ERRORS, XID_LAST, XID_TIMESTAMP};
 use crate::model::{HARDWARE_XIDS, Moment, Sample, xid_meaning};
 
-/// Real codes end far below this. The others are counted under it, so that series stay bounded.
+/// Real codes end far below this one. Any other code is counted as this one, so that the number of
+/// series stays bounded.
 const UNKNOWN: u32 = 999;
 /// The two sources report one error within this time.
-const ECHO: Duration = Duration::from_secs(5);
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XidSource {
@@ -17,10 +18,10 @@ pub enum XidSource {
     KernelLog,
 }
 
-/// One GPU's XIDs.
+/// `Xids` counts the errors of one GPU by their code.
 #[derive(Debug, Default)]
 pub struct Xids {
-    /// Whether NVML has ever taken the subscription, so that a count of 0 means something.
+    /// NVML has taken the subscription at some time, so a count of 0 means something.
     pub listening: bool,
     codes: BTreeMap<u32, Tally>,
     last: u32,
@@ -30,12 +31,13 @@ pub struct Xids {
 struct Tally {
     count: u64,
     at: Moment,
-    /// How many more of the recent errors NVML has reported than the kernel log.
+    /// NVML has reported this many more of the recent errors than the kernel log has.
     lead: i64,
 }
 
 impl Xids {
-    /// The code under which the error was counted; `None` if the other witness had reported it.
+    /// Counts an error, and gives the code under which it was counted. It gives `None` if the other
+    /// source has already reported the error.
     pub fn add(&mut self, code: u32, source: XidSource, now: Moment) -> Option<u32> {
         let code = if code == 0 {
             UNKNOWN
@@ -43,13 +45,13 @@ impl Xids {
             code.min(UNKNOWN)
         };
         let tally = self.codes.entry(code).or_default();
-        if now.since(tally.at) > ECHO {
+        if now.since(tally.at) > DUPLICATE_WINDOW {
             tally.lead = 0;
         }
         let step = if source == XidSource::Nvml { 1 } else { -1 };
-        let is_echo = tally.lead * step < 0;
+        let is_duplicate = tally.lead * step < 0;
         tally.lead += step;
-        if is_echo {
+        if is_duplicate {
             return None;
         }
         (tally.count, tally.at, self.last) = (tally.count + 1, now, code);

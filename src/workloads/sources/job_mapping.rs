@@ -1,4 +1,5 @@
-//! dcgm-exporter's job-mapping directory: a file `<gpu>` or `<gpu>.<GPU instance>`, with a job a line.
+//! Reads dcgm-exporter's job-mapping directory. Each file is named `<gpu>` or
+//! `<gpu>.<GPU instance>`, and has one job a line.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

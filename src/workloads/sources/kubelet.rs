@@ -1,4 +1,5 @@
-//! The kubelet's pod-resources service: one gRPC call, `List`, over HTTP/2 on a Unix socket.
+//! Asks the kubelet's pod-resources service which pods hold GPUs. That takes one gRPC call, `List`,
+//! over HTTP/2 on a Unix socket.
 
 use std::path::Path;
 use std::time::Duration;
@@ -24,15 +25,16 @@ pub static SOURCE: HolderSource = HolderSource {
 
 const LIST: &str = "http://localhost/v1.PodResourcesLister/List";
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Sixteen times gRPC's usual limit, which real nodes have passed.
+/// Real nodes have passed gRPC's usual limit, so this one is sixteen times as large.
 const LARGEST_REPLY_BYTES: usize = 64 << 20;
 /// Before a message come a flag for compression and the length.
 const PREFIX_BYTES: usize = 5;
-/// It names a whole GPU `gpu-<minor>`.
+/// This driver for dynamic resource allocation names a whole GPU `gpu-<minor>`.
 const DRA_DRIVER: &str = "gpu.nvidia.com";
 
-// The fields that we use of k8s.io/kubelet/pkg/apis/podresources/v1/api.proto. `Bytes` stands for
-// what may be many and is mostly passed over, since it is decoded without a copy.
+// These types have the fields that we use of k8s.io/kubelet/pkg/apis/podresources/v1/api.proto.
+// `Bytes` stands for what may be many and is mostly passed over, since it is decoded without a
+// copy.
 
 #[derive(Message)]
 struct ListPodResourcesResponse {
@@ -82,7 +84,8 @@ struct ClaimResource {
     device_name: String,
 }
 
-/// Each read has a connection of its own, so a restart of the kubelet needs no care.
+/// Lists the pods that hold GPUs. Each read has a connection of its own, so a restart of the
+/// kubelet needs no care.
 pub fn read(socket: &Path) -> Listing {
     let list = || {
         let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -197,27 +200,38 @@ mod tests {
 
     use super::*;
 
-    /// One pod `p` in `n`, whose container `c` has `GPU-1` of the resource `r`, byte by byte.
+    /// The reply has one pod `p` in the namespace `n`, whose container `c` has `GPU-1` of the
+    /// resource `r`.
     const REPLY: &[u8] =
         b"\0\0\0\0\x19\x0a\x17\x0a\x01p\x12\x01n\x1a\x0f\x0a\x01c\x12\x0a\x0a\x01r\x12\x05GPU-1";
 
     #[test]
     fn a_reply_is_read_whole_or_not_at_all() {
-        let hold = Allocation {
+        let allocation = Allocation {
             workload: Workload::pod("n", "p", "c"),
             device: Device::Uuid("GPU-1".into(), None),
         };
-        assert_eq!(holders(REPLY.into()).unwrap(), Listing::whole(vec![hold]));
+        assert_eq!(
+            holders(REPLY.into()).unwrap(),
+            Listing::whole(vec![allocation])
+        );
         for length in 0..REPLY.len() {
             assert!(holders(REPLY[..length].into()).is_err(), "{length}");
         }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
-        fn a_damaged_reply_gives_an_error_or_at_most_its_one_hold(position in 0..REPLY.len(), byte: u8) {
+        fn a_damaged_reply_gives_an_error_or_at_most_its_one_allocation(
+            position in 0..REPLY.len(),
+            byte: u8,
+        ) {
             let mut reply = REPLY.to_vec();
             reply[position] = byte;
             let holds = holders(reply.into()).ok().and_then(|listing| listing.holds);

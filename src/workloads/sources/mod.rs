@@ -1,4 +1,4 @@
-//! The sources that say which workload holds which GPU.
+//! Reads the sources that say which workload holds which GPU.
 
 pub mod job_mapping;
 pub mod kubelet;
@@ -12,7 +12,7 @@ use super::listing::{HolderSource, Listing};
 /// A source that is listed here gets its flag, its thread, its metric and its row in `doctor`.
 pub static ALL: &[&HolderSource] = &[&kubelet::SOURCE, &job_mapping::SOURCE];
 
-/// These are the places that the operator has given.
+/// The operator has given these places to read workloads from.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     pub holders: Vec<(&'static HolderSource, PathBuf)>,

@@ -1,4 +1,4 @@
-//! The jobs that hold GPUs through `gpuvitals reserve --job`.
+//! Lists the jobs that hold GPUs through `gpuvitals reserve --job`.
 
 use crate::model::{Workload, WorkloadKind};
 use crate::reservations::{Claim, Claims, Holder};

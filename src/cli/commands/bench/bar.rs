@@ -1,4 +1,7 @@
-//! The progress bar of `gpuvitals bench`, and its Ctrl-C.
+//! Draws the progress bar of `gpuvitals bench`, and catches its Ctrl-C.
+//!
+//! Any thread may use the bar. An interruptible one has a thread that waits for the signals and
+//! only sets a flag.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -26,7 +29,8 @@ impl Default for Bar {
 }
 
 impl Bar {
-    /// From now on, SIGINT and SIGTERM interrupt the benchmarks and no longer end the process.
+    /// Makes a bar, after which SIGINT and SIGTERM interrupt the benchmarks and no longer end the
+    /// process.
     pub fn interruptible() -> std::io::Result<Self> {
         let own = Self::default();
         let runtime = tokio::runtime::Builder::new_current_thread()

@@ -1,4 +1,4 @@
-//! `gpuvitals bench`: examines GPUs now, and prints the results by GPU.
+//! `gpuvitals bench` benchmarks GPUs now, and prints the results by GPU.
 
 mod bar;
 
