@@ -1,6 +1,6 @@
 //! Scores the strategies on recorded search spaces, and fails if one misses its target.
 //!
-//!     cargo bench --bench tuning -- DIR --plot docs/tuning.svg
+//!     cargo bench --bench tuning -- DIR --plot docs/internals/tuning.svg
 
 mod common;
 
@@ -26,7 +26,7 @@ const STRATEGIES: [(&str, [f64; 3], RGBColor); 5] = [
 ];
 const MAX_CPU_SECONDS: f64 = 0.1;
 
-/// The best of Kernel Tuner 1.5.0 and Optuna 5.1.0 on the 13 spaces of docs/tuning.md.
+/// The best of Kernel Tuner 1.5.0 and Optuna 5.1.0 on the 13 spaces of docs/internals/tuning.md.
 const PEERS: [f64; 3] = [0.872, 0.939, 0.975];
 
 #[derive(Parser)]

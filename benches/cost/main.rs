@@ -1,4 +1,4 @@
-//! What the daemon and each command cost. docs/performance.md has the method.
+//! What the daemon and each command cost. docs/internals/performance.md has the method.
 //!
 //! `CORPUS_DIR=… cargo bench --bench cost`, with `all-smi` and `python3` on the PATH. `-- NAME…`
 //! runs only some of the parts `exporter`, `all-smi`, `scale`, `memory` and `commands`.

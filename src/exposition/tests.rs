@@ -133,7 +133,7 @@ fn remapped_rows_are_told_apart() {
 
 #[test]
 fn the_guide_has_every_row_of_the_table() {
-    let guide = include_str!("../../docs/migrating-from-dcgm-exporter.md");
+    let guide = include_str!("../../docs/guide/migrating-from-dcgm-exporter.md");
     let row = |row: &dcgm::Row| {
         let unit = row.old_unit.name().map(|unit| format!(" ({unit})"));
         let old = row

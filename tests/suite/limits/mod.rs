@@ -1,4 +1,4 @@
-//! The limits of docs/limits.md, tried under a cap on memory and CPU time.
+//! The limits of docs/reference/limits.md, tried under a cap on memory and CPU time.
 //!
 //! The `by_hand` tests print that page's figures. `TEST_BINARY` names the build to try.
 

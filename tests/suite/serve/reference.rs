@@ -14,7 +14,7 @@ const MARK: &str =
 
 #[track_caller]
 fn assert_page_ends_with(page: &str, generated: &str) {
-    let path = repository().join("docs").join(page);
+    let path = repository().join("docs/reference").join(page);
     let text = fs::read_to_string(&path).unwrap();
     let (written, rest) = text.split_once(MARK).unwrap();
     if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
@@ -22,7 +22,7 @@ fn assert_page_ends_with(page: &str, generated: &str) {
     }
     assert!(
         rest == generated,
-        "docs/{page} is out of date; run INSTA_UPDATE=always cargo test serve::"
+        "docs/reference/{page} is out of date; run INSTA_UPDATE=always cargo test serve::"
     );
 }
 
@@ -74,14 +74,14 @@ fn the_push_reference_is_the_table_of_fields() {
             writeln!(text, "| `{}` | `{}{label}` |", field.name, field.metric).unwrap();
         }
     }
-    assert_page_ends_with("applications.md", &text);
+    assert_page_ends_with("push-api.md", &text);
 }
 
 #[test]
 fn each_flag_is_documented_and_has_the_variable_that_its_name_gives() {
     let help = gpuvitals().args(["serve", "--help"]).output().unwrap();
     let help = String::from_utf8(help.stdout).unwrap();
-    let page = fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
+    let page = fs::read_to_string(repository().join("docs/reference/configuration.md")).unwrap();
     let lines = help.lines().filter(|line| line.starts_with("      --"));
     let flags: Vec<&str> = lines
         .filter_map(|line| line.split_whitespace().next())
@@ -90,7 +90,7 @@ fn each_flag_is_documented_and_has_the_variable_that_its_name_gives() {
     for flag in flags {
         assert!(
             page.contains(&format!("| `{flag}`")),
-            "{flag} is not in docs/configuration.md"
+            "{flag} is not in docs/reference/configuration.md"
         );
         let variable = flag[2..].replace(['.', '-'], "_").to_uppercase();
         assert!(help.contains(&format!("GPUVITALS_{variable}=")), "{flag}");

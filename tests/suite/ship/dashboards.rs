@@ -117,7 +117,7 @@ fn each_rule_is_tested_and_documented_and_names_only_metrics_that_exist() {
         yaml(&read("dashboards/rules.yml")),
         read("dashboards/rules.test.yml"),
     );
-    let page = read("docs/dashboards.md");
+    let page = read("docs/reference/alerts.md");
     for rule in items(&file["groups"]).flat_map(|group| items(&group["rules"])) {
         let name = rule["alert"].as_str().or(rule["record"].as_str()).unwrap();
         assert!(

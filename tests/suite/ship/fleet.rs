@@ -1,4 +1,4 @@
-//! A hundred demo hosts under one Prometheus, and the figures of docs/fleet.md.
+//! A hundred demo hosts under one Prometheus, and the figures of docs/internals/fleet.md.
 
 use std::time::Duration;
 
