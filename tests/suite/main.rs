@@ -6,6 +6,7 @@ mod fuzz;
 mod history;
 mod layers;
 mod limits;
+mod links;
 mod probe;
 mod serve;
 mod ship;
