@@ -1,4 +1,4 @@
--- Format 1 of the history. docs/internals/file-format.md describes the packed blocks.
+-- Format 1 of the history. docs/history.md describes the packed blocks.
 -- A released migration never changes: a new format is a new file.
 --
 -- Times are Unix milliseconds. Hour H is the span (H * 3600000, (H + 1) * 3600000].

@@ -10,6 +10,7 @@ mod format;
 mod import;
 mod locate;
 mod read;
+mod reader;
 mod series;
 mod tables;
 mod write;
@@ -23,9 +24,9 @@ pub use locate::locate;
 pub use read::average::{Average, SeriesAverage, Window};
 pub use read::query::Query;
 pub use read::query_text::QueryText;
-pub use read::reader::Reader;
 #[doc(hidden)]
 pub use read::sql::{Sql, SqlValue};
+pub use reader::Reader;
 pub use series::StoredSeries;
 #[doc(hidden)]
 pub use tables::workloads::{GpuUsage, Period, UsageLog};

@@ -100,7 +100,7 @@ impl Parser {
             }
         }
         let gpu = self.gpus.of_row(layout, &cells)?;
-        self.row.card = gpu.unwrap_or_default();
+        self.row.gpu = gpu.unwrap_or_default();
         Ok(gpu.map_or(Named::Nothing, |_| Named::Gpu))
     }
 

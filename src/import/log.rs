@@ -209,7 +209,7 @@ impl<R: Read> Log<R> {
                             gpus.push(gpu);
                             gpus.len() - 1
                         });
-                    self.assigned.push_back(Row { card: gpu, ..row });
+                    self.assigned.push_back(Row { gpu, ..row });
                 } else {
                     let cause = || format!("{size} rows come together, not one for each card");
                     self.parser.report.torn_lines.add(row.line, cause);

@@ -9,7 +9,7 @@ use crate::model::Sample;
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     /// The row's GPU has this place in the log's list of GPUs.
-    pub card: usize,
+    pub gpu: usize,
     pub time_ms: i64,
     pub samples: Vec<Sample>,
     pub(super) line: u64,

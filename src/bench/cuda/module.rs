@@ -15,20 +15,31 @@ pub enum Module {
 }
 
 impl Module {
-    pub fn ptx(self) -> &'static str {
+    /// Gives the module's PTX, and the place where its checksum is kept.
+    fn file(self) -> (&'static str, &'static OnceLock<u32>) {
+        macro_rules! file {
+            ($name:literal) => {{
+                static CHECKSUM: OnceLock<u32> = OnceLock::new();
+                (include_str!(concat!("../kernels/ptx/", $name)), &CHECKSUM)
+            }};
+        }
         match self {
-            Self::Memory => include_str!("../kernels/ptx/memory.ptx"),
-            Self::Fma => include_str!("../kernels/ptx/fma.ptx"),
-            Self::Mma => include_str!("../kernels/ptx/mma.ptx"),
-            Self::Wgmma => include_str!("../kernels/ptx/wgmma.ptx"),
-            Self::Deep => include_str!("../kernels/ptx/deep.ptx"),
-            Self::DeepMma => include_str!("../kernels/ptx/deep_mma.ptx"),
-            Self::DeepWgmma => include_str!("../kernels/ptx/deep_wgmma.ptx"),
+            Self::Memory => file!("memory.ptx"),
+            Self::Fma => file!("fma.ptx"),
+            Self::Mma => file!("mma.ptx"),
+            Self::Wgmma => file!("wgmma.ptx"),
+            Self::Deep => file!("deep.ptx"),
+            Self::DeepMma => file!("deep_mma.ptx"),
+            Self::DeepWgmma => file!("deep_wgmma.ptx"),
         }
     }
 
+    pub fn ptx(self) -> &'static str {
+        self.file().0
+    }
+
     pub fn checksum(self) -> u32 {
-        static CHECKSUMS: [OnceLock<u32>; 7] = [const { OnceLock::new() }; 7];
-        *CHECKSUMS[self as usize].get_or_init(|| crc32fast::hash(self.ptx().as_bytes()))
+        let (ptx, checksum) = self.file();
+        *checksum.get_or_init(|| crc32fast::hash(ptx.as_bytes()))
     }
 }

@@ -94,7 +94,8 @@ impl Check {
         settings: &Settings,
         observer: &dyn Observer,
     ) -> Result<(), Stop> {
-        let mut runs = Vec::new();
+        // This claim on no GPU keeps other benchmarks from starting between the load and the links.
+        let mut runs = vec![ActiveRun::take(claims, settings, Vec::new(), &[])?];
         for gpu in &self.gpus {
             runs.push(ActiveRun::take(
                 claims,
@@ -103,6 +104,7 @@ impl Check {
                 &runs,
             )?);
         }
+        let loads = runs.split_off(1);
         let links_time = LINKS_TIME * self.gpus.len() as u32;
         let load = Work::Load(self.duration - links_time.min(self.duration / 2));
         // A run that is stuck in the driver keeps its claim until the check ends.
@@ -114,7 +116,7 @@ impl Check {
                     active.is_stuck().then_some(active)
                 })
             };
-            let threads: Vec<_> = runs.into_iter().zip(&self.gpus).map(start).collect();
+            let threads: Vec<_> = loads.into_iter().zip(&self.gpus).map(start).collect();
             let ended = threads.into_iter().map(|thread| thread.join());
             ended
                 .filter_map(|active| {
@@ -122,6 +124,7 @@ impl Check {
                 })
                 .collect()
         });
+        runs.extend(stuck);
         // A GPU that has failed would spoil the copies of the others.
         let passed = |gpu: &&Gpu| {
             let mut state = self.state();
@@ -130,7 +133,7 @@ impl Check {
         let passed: Vec<&Gpu> = self.gpus.iter().filter(passed).collect();
         if !passed.is_empty() {
             let uuids = passed.iter().map(|gpu| gpu.uuid.clone()).collect();
-            match ActiveRun::take(claims, settings, uuids, &stuck) {
+            match ActiveRun::take(claims, settings, uuids, &runs) {
                 Ok(mut active) => self.run_child(&mut active, Work::Links, passed, observer),
                 Err(stop) => self.end(&passed, Some(stop)),
             }

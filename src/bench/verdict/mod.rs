@@ -3,9 +3,10 @@
 
 mod baselines;
 
+pub use baselines::Baselines;
+
 use super::Benchmark;
 use crate::model::{BenchResult, Verdict};
-pub use baselines::Baselines;
 
 /// The thresholds are built for this spread between runs. Real GPUs show less.
 const NOISE: f64 = 0.02;

@@ -170,9 +170,9 @@ fn stage_rows(
     while let Some((row, gpus)) = log.next_row()? {
         for gpu in &gpus[staged_gpus.len()..] {
             let source = gpu.host.clone().or_else(|| source.clone());
-            staged_gpus.push(staging.add_card(staged_log, gpu.uuid.clone(), source, gpu.index));
+            staged_gpus.push(staging.add_gpu(staged_log, gpu.uuid.clone(), source, gpu.index));
         }
-        staging.add(staged_gpus[row.card], row.time_ms, &row.samples)?;
+        staging.add(staged_gpus[row.gpu], row.time_ms, &row.samples)?;
     }
     Ok(log.finish()?)
 }

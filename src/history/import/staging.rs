@@ -77,7 +77,7 @@ impl Staging {
         self.logs.len() - 1
     }
 
-    pub fn add_card(
+    pub fn add_gpu(
         &mut self,
         log: usize,
         uuid: Option<Uuid>,

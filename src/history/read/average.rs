@@ -7,7 +7,7 @@ use std::iter::successors;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::reader::{Finder, Part, Samples};
+use super::parts::{Finder, Part, Samples};
 use crate::history::format::block::Column;
 use crate::history::format::chunk::{ChunkReader, Summary};
 use crate::history::format::minutes::MINUTE_MS;
@@ -125,7 +125,7 @@ impl Reader {
         let (metric, range) = (query.metric.ok_or_else(unnamed)?, query.range());
         let step = query
             .step
-            .map(|step| step.as_millis().clamp(1, i64::MAX as u128 / 4) as i64);
+            .map(|step| step.as_millis().clamp(1, 1 << 60) as i64);
         let db = &*self.db.unchecked_transaction()?;
         let (mut finder, mut gpu_id) = (Finder::default(), None);
         let limits = (range.0.unwrap_or(i64::MIN), range.1.unwrap_or(i64::MAX));

@@ -1,9 +1,9 @@
 //! Reads the history as averages, as raw samples or through SQL.
 
 pub mod average;
+pub mod parts;
 pub mod query;
 pub mod query_text;
-pub mod reader;
 mod samples_table;
 mod scan;
 pub mod sql;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use rusqlite::Connection;
 
 use crate::history::series::{self, StoredSeries};
-use crate::history::{Error, Result};
-use crate::model::{Metric, Scope, Selection, Timestamp};
+use crate::history::{Error, Period, Reader, Result};
+use crate::model::{Metric, Scope, Selection, Timestamp, Uuid};
 
 /// The default asks for every metric of every GPU, over all that is stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,7 +27,9 @@ pub struct Query {
 impl Query {
     /// Gives the start and the end in milliseconds, where the query limits them.
     pub(crate) fn range(&self) -> (Option<i64>, Option<i64>) {
-        (self.start.map(|start| start.0), self.end.map(|end| end.0))
+        // No sample lies further out, and the length of a range within this cannot overflow.
+        let within = |time: Timestamp| time.0.clamp(-(1 << 60), 1 << 60);
+        (self.start.map(within), self.end.map(within))
     }
 
     /// Finds the series of the chosen GPUs and metric.
@@ -45,5 +47,28 @@ impl Query {
         let gpus = series::select_gpus(db, selection)?;
         all.retain(|series| gpus.contains(&series.gpu_id));
         Ok(all)
+    }
+}
+
+#[doc(hidden)]
+impl Reader {
+    /// Gives the query's range and GPUs as a period.
+    pub fn period(&self, query: &Query) -> Result<Period> {
+        let (start, end) = query.range();
+        let selection = &query.gpus;
+        let uuid = |id| {
+            let select = "SELECT coalesce(uuid, '') FROM gpus WHERE id = ?";
+            let uuid: String = self.db.query_row(select, [id], |row| row.get(0))?;
+            Ok(uuid.as_str().into())
+        };
+        let uuids = || -> Result<Vec<Uuid>> {
+            let ids = series::select_gpus(&self.db, selection)?;
+            ids.into_iter().map(uuid).collect()
+        };
+        Ok(Period {
+            start: Timestamp(start.unwrap_or(i64::MIN)),
+            end: Timestamp(end.unwrap_or(i64::MAX)),
+            gpus: (!selection.is_all()).then(uuids).transpose()?,
+        })
     }
 }

@@ -15,7 +15,7 @@ use rusqlite::vtab::{
 };
 use rusqlite::{Connection, Error, Result};
 
-use super::reader::Finder;
+use super::parts::Finder;
 use super::scan::Scan;
 use crate::history::{self, Reader, hour_of, series};
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rusqlite::Connection;
 
-use super::reader::{Finder, Part};
+use super::parts::{Finder, Part};
 use crate::history::format::block::Column;
 use crate::history::format::chunk::ChunkReader;
 use crate::history::format::codec::unscale;

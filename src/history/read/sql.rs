@@ -7,7 +7,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 pub use rusqlite::types::Value as SqlValue;
 use rusqlite::{Connection, ErrorCode};
 
-use super::reader::Finder;
+use super::parts::Finder;
 use super::samples_table;
 use crate::history::format::head;
 use crate::history::format::weights::Sums;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Row, Statement, params};
 
-use crate::history::{Query, Reader, Result, series};
+use crate::history::{Reader, Result};
 use crate::model::{Amounts, Timestamp, Usage, Uuid, Workload, WorkloadKind};
 
 const SLOT_MS: i64 = 300_000;
@@ -136,26 +136,6 @@ impl Period {
 
 #[doc(hidden)]
 impl Reader {
-    /// Gives the query's range and GPUs as a period.
-    pub fn period(&self, query: &Query) -> Result<Period> {
-        let (start, end) = query.range();
-        let selection = &query.gpus;
-        let uuid = |id| {
-            let select = "SELECT coalesce(uuid, '') FROM gpus WHERE id = ?";
-            let uuid: String = self.db.query_row(select, [id], |row| row.get(0))?;
-            Ok(uuid.as_str().into())
-        };
-        let uuids = || -> Result<Vec<Uuid>> {
-            let ids = series::select_gpus(&self.db, selection)?;
-            ids.into_iter().map(uuid).collect()
-        };
-        Ok(Period {
-            start: Timestamp(start.unwrap_or(i64::MIN)),
-            end: Timestamp(end.unwrap_or(i64::MAX)),
-            gpus: (!selection.is_all()).then(uuids).transpose()?,
-        })
-    }
-
     pub fn usage(&self) -> Result<UsageLog<'_>> {
         let mut select = self.db.prepare(
             "SELECT uuid, time_ms, id, code FROM event_log

@@ -33,5 +33,5 @@ metrics! {
     UNATTRIBUTED_ENERGY = total("gpu_unattributed_energy_joules_total", Joules, "The board's energy that went to no workload, since gpuvitals started.").by(&[]);
     PROCESS_MEMORY_USED = level("gpu_process_memory_used_bytes", Bytes, "Memory that the process has allocated. Only with --workloads.processes.").by(PROCESS);
     PROCESS_UTILIZATION = level("gpu_process_utilization_ratio", Ratio, "Share of the last second in which the process ran a kernel. Only with --workloads.processes.").by(PROCESS);
-    SOURCE_UP = level("gpuvitals_workload_source_up", None, "1 if this source of workloads can be read in full, else 0: kubelet, job_mapping, reservations or proc.").of_host().by(&["source"]);
+    SOURCE_UP = level("gpuvitals_workload_source_up", None, "1 if this source of workloads, such as kubelet or proc, can be read in full, else 0.").of_host().by(&["source"]);
 }

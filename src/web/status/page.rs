@@ -108,7 +108,7 @@ impl Page<'_> {
         let ailing = gpus
             .iter()
             .filter(|state| !health::marks(state, *now).is_empty());
-        let gpus = match gpus.len() {
+        let counted = match gpus.len() {
             1 => "1 GPU".into(),
             count => format!("{count} GPUs"),
         };
@@ -117,9 +117,9 @@ impl Page<'_> {
                 @match ailing.clone().count() {
                     _ if self.view.is_close_up => {}
                     _ if gpus.is_empty() => span.tag.bad { "no GPUs" },
-                    0 => span.tag.good { (gpus) ", no faults seen" },
-                    1 => span.tag.bad { "1 of " (gpus) " needs attention" },
-                    count => span.tag.bad { (count) " of " (gpus) " need attention" },
+                    0 => span.tag.good { (counted) ", no faults seen" },
+                    1 => span.tag.bad { "1 of " (counted) " needs attention" },
+                    count => span.tag.bad { (count) " of " (counted) " need attention" },
                 }
                 @if !self.view.is_close_up {
                     @for state in ailing { " " (self.gpu_link(state)) }

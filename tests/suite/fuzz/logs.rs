@@ -36,7 +36,7 @@ fn read(log: &[u8], options: &Options) -> Option<Vec<(Row, LogGpu)>> {
                 while let Some((row, cards)) = log.next_row()? {
                     let mut samples = row.samples.iter();
                     assert!(samples.all(|sample| sample.metric.is_plausible(sample.value)));
-                    rows.push((row.clone(), cards[row.card].clone()));
+                    rows.push((row.clone(), cards[row.gpu].clone()));
                 }
                 assert_eq!(log.finish()?.rows, rows.len() as u64);
             }
@@ -119,8 +119,8 @@ fn the_history_stores_or_accounts_for_every_sample_of_a_log() {
         );
         let (log, mut given, mut stored) = (staging.add_log("log"), 0, 0);
         for (row, LogGpu { uuid, host, index }) in rows {
-            let card = cards.entry(row.card);
-            let card = *card.or_insert_with(|| staging.add_card(log, uuid, host, index));
+            let card = cards.entry(row.gpu);
+            let card = *card.or_insert_with(|| staging.add_gpu(log, uuid, host, index));
             staging.add(card, row.time_ms, &row.samples).unwrap();
             given += row.samples.len() as u64;
         }

@@ -48,7 +48,7 @@ fn a_hung_or_lost_gpu_leaves_the_others_fresh_and_comes_back_by_itself() {
         daemon.await_value("gpu_up", GPU_1, Some(0.0));
         host.set(2, "temperature/gpu_temp", "77 C");
         daemon.await_value("gpu_temperature_celsius", &[("gpu", "2")], Some(77.0));
-        // Long enough for a scout to be sent.
+        // Long enough for a survey to be sent.
         let page = let_run(&daemon, 2.0);
         for series in page
             .series
@@ -78,7 +78,7 @@ fn a_hung_or_lost_gpu_leaves_the_others_fresh_and_comes_back_by_itself() {
 
         host.set(1, "fault", "none");
         daemon.await_value(POWER, GPU_1, Some(71.25));
-        eventually("the scout is gone", || {
+        eventually("the survey is gone", || {
             (children(&daemon).len() == 1).then_some(())
         });
         daemon.stop();
@@ -97,7 +97,7 @@ fn a_gpu_that_only_a_new_process_can_read_comes_back_too() {
         let daemon = watch(&host, &[]);
         daemon.await_value(POWER, GPU_1, Some(71.25));
         host.set(1, "fault", fault);
-        // The fault has taken hold, and no scout has met it yet.
+        // The fault has taken hold, and no survey has met it yet.
         let stamp = |gpu| {
             daemon
                 .scrape()

@@ -158,7 +158,7 @@ fn the_image_serves_checks_its_health_and_keeps_its_history() {
 #[test]
 #[ignore = "takes minutes; needs buildah, and root on Debian"]
 fn by_hand_the_release_image_works_and_is_under_40_mb() {
-    let image = Image::build("release");
+    let image = Image::build("dist");
     image.assert_works();
     let (_, root) = image.container();
     let bytes = |path: &str| -> u64 {

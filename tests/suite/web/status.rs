@@ -144,3 +144,13 @@ fn the_present_is_shown_while_the_history_cannot_be_read() {
     );
     assert!(!page.contains("None recorded"), "{page}");
 }
+
+#[test]
+fn a_host_without_gpus_is_not_called_well() {
+    let nvml = crate::support::nvml::Nvml::new(0);
+    let page = Daemon::start_with(|command| nvml.apply(command)).get("/").1;
+    assert!(
+        page.contains("no GPUs") && !page.contains("no faults seen"),
+        "{page}"
+    );
+}

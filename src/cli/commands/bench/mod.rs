@@ -70,6 +70,11 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.deep && (!args.benchmarks.is_empty() || args.strategy.is_some()) {
+        eprintln!(
+            "warning: the deep check runs whole and tunes nothing, so --benchmarks and --strategy do not apply"
+        );
+    }
     let settings = Settings {
         benchmarks: args.benchmarks,
         retune: args.strategy.is_some(),

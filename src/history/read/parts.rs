@@ -1,7 +1,6 @@
 //! Reads a series wherever its samples are: in chunks, in the head, or among benchmark results.
 
 use std::cell::OnceCell;
-use std::path::Path;
 
 use rusqlite::Connection;
 
@@ -10,20 +9,8 @@ use crate::history::format::chunk::{ChunkReader, Sealed, Summary};
 use crate::history::format::weights::{Before, Weights};
 use crate::history::format::{block, chunk, head};
 use crate::history::series::StoredSeries;
-use crate::history::{Result, database, hour_of};
+use crate::history::{Result, hour_of};
 use crate::model::{Storage, catalogue};
-
-/// A reader has a read-only view of the history, and works with or without a daemon.
-pub struct Reader {
-    pub db: Connection,
-}
-
-impl Reader {
-    pub fn open(dir: &Path) -> Result<Self> {
-        let db = database::open_to_read(dir).map_err(|error| error.at(dir))?;
-        Ok(Self { db })
-    }
-}
 
 /// A part has samples of one series whose times rise, within one hour.
 pub struct Part {
