@@ -139,7 +139,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} is a little slower than it used to be.
-          description: It may stay in use. Compare its clocks and cooling with its siblings', and run `gpuvitals bench --deep` when it is free.
+          description: It may stay in use. Compare its clocks and cooling with its siblings', and run `gpuvitals bench --gpus {{ $labels.gpu }}` when it is free and cool.
 
       - alert: GpuBenchmarkFailing
         expr: increase(gpu_bench_failures_total[1h]) > 0

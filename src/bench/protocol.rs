@@ -173,7 +173,7 @@ pub enum Skip {
     Display,
     #[error("it is suspended")]
     Suspended,
-    #[error("gpuvitals is shutting down")]
+    #[error("gpuvitals was told to stop")]
     Shutdown,
     #[error("the driver was released on request")]
     Released,

@@ -130,7 +130,7 @@ def deep(host: Host) -> Iterator[Row]:
         is_healthy = result["verdict"] == "healthy"
         yield result["benchmark"], f"{result['value']:.4g}" if is_healthy else result["reason"], "healthy", is_healthy
     for name, reason in report["unsupported"].items():
-        yield name, "unsupported", reason, None
+        yield name, "unsupported", reason, False if "never worked" in reason else None
 
 
 @contextmanager

@@ -8,8 +8,8 @@ pub enum RunError {
     /// The GPU computed or moved something other than what it was asked to.
     #[error("{0}")]
     Wrong(String),
-    /// Most of a tensor kernel's output was wrong, as it would be if this architecture laid out its
-    /// operands in a way that the kernel does not expect.
+    /// A kernel's output was wrong all over, as it would be if this architecture laid out or rounded
+    /// its operands in a way that the kernel does not expect.
     #[error("{0}")]
     Garbled(String),
     /// This GPU cannot run the benchmark.

@@ -15,9 +15,10 @@ pub struct Properties {
 }
 
 impl Properties {
-    /// Tells whether every kernel has run on a real GPU of this architecture.
-    pub fn is_proven(&self) -> bool {
-        self.capability == (9, 0)
+    /// Tells whether a file of kernels has run on a real GPU of this architecture.
+    pub fn is_proven(&self, module: Module) -> bool {
+        let is_deep = matches!(module, Module::Deep | Module::DeepMma | Module::DeepWgmma);
+        self.capability == (9, 0) && !is_deep
     }
 
     /// Says why the GPU cannot run a file of kernels, if it cannot.

@@ -77,7 +77,8 @@ impl Stress {
             let launches = self.launches;
             let taken =
                 device.time_once(|device| (0..launches).try_for_each(|_| self.launch(device)))?;
-            self.check(&device.take_slots()?, launches * threads * self.results)?;
+            let (slots, results) = (device.take_slots()?, launches * threads * self.results);
+            Self::check(&slots, results, device.properties.multiprocessors)?;
             let each = taken / f64::from(launches);
             let is_long_enough = each >= LAUNCH_SECONDS / 2.0 || self.rounds == MOST_ROUNDS;
             if !is_long_enough {
@@ -111,7 +112,7 @@ impl Stress {
 
     /// Checks the tally, whose `slots` count the right and the wrong results of each multiprocessor
     /// in turn.
-    fn check(&self, slots: &[u32], results: u32) -> Result<(), RunError> {
+    fn check(slots: &[u32], results: u32, multiprocessors: u32) -> Result<(), RunError> {
         let counts = slots.as_chunks::<2>().0;
         let right = counts.iter().map(|[right, _]| *right);
         let wrong = results.wrapping_sub(right.fold(0, u32::wrapping_add));
@@ -124,7 +125,8 @@ impl Stress {
             few if few.len() <= 8 => format!("wrong on multiprocessors {}", few.join(", ")),
             many => format!("wrong on {} multiprocessors", many.len()),
         };
-        let error = if self.matrices.is_some() && wrong > results / 2 {
+        // A flaw in the kernel would show all over the GPU, and a flaw in the GPU in a few places.
+        let error = if wrong > results / 2 || failing.len() > multiprocessors as usize / 2 {
             RunError::Garbled
         } else {
             RunError::Wrong

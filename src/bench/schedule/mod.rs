@@ -210,10 +210,6 @@ impl Scheduler {
                 .filter(|_| self.needs_peer)
                 .map(|peer| peer.uuid.clone()),
         };
-        self.states
-            .iter_mut()
-            .filter(|(gpu, _)| planned.uses(gpu))
-            .for_each(|(_, state)| state.shown = None);
         self.running = Some(planned.clone());
         Some(planned)
     }
@@ -252,7 +248,11 @@ impl Scheduler {
                 schedule, shown, ..
             }) = self.states.get_mut(uuid)
             {
-                let is_running = self.running.as_ref().is_some_and(|run| run.uses(uuid));
+                // A claim shows the runs of `gpuvitals bench` too.
+                let has_gpu = |claim: &Claim| claim.is_benchmark() && claim.gpus.contains(uuid);
+                let is_running = self.running.as_ref().is_some_and(|run| run.uses(uuid))
+                    || claims.unwrap_or_default().iter().any(has_gpu);
+                shown.take_if(|shown| shown.is_running != is_running);
                 let make = || Shown::of(uuid, schedule, &self.baselines, is_running);
                 shown.get_or_insert_with(make).add_to(gpu);
             }

@@ -31,6 +31,7 @@ pub fn of_pool(
 pub struct Shown {
     results: Arc<[BenchResult]>,
     has_small_loss: bool,
+    pub is_running: bool,
     samples: Arc<Vec<Sample>>,
 }
 
@@ -54,6 +55,7 @@ impl Shown {
                 .map(|(_, result)| result.clone())
                 .collect(),
             has_small_loss: baselines.has_small_loss(gpu),
+            is_running,
             samples: Arc::new(samples),
         }
     }

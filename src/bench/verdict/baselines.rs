@@ -65,11 +65,12 @@ impl ComparableResults {
     }
 
     fn has_small_loss(&self, benchmark: Benchmark) -> Option<bool> {
-        let reasons = &self.last.conditions.throttle_reasons;
-        let is_asked_for = reasons.iter().any(|reason| reason == "applications_clocks");
-        let last_two = [self.earlier.last()?.value?, healthy_value(&self.last)?];
+        let before = self.earlier.last()?;
+        // A GPU that is still hot from a job reaches its power limit sooner.
+        let is_limited = verdict::is_limited(before) || verdict::is_limited(&self.last);
+        let last_two = [before.value?, healthy_value(&self.last)?];
         let (usual, allowed) = (self.own()?.value, self.allowed_loss(benchmark)?);
-        Some(!is_asked_for && loss::is_repeated(usual, allowed, last_two))
+        Some(!is_limited && loss::is_repeated(usual, allowed, last_two))
     }
 }
 
@@ -390,6 +391,24 @@ mod tests {
             cycle(&mut baselines, Fp32, || result(0, Fp32, 89.0)),
             Verdict::Slow
         );
+    }
+
+    #[test]
+    fn a_small_loss_is_named_unless_a_limit_explains_it() {
+        for (reason, is_named) in [
+            (None, true),
+            (Some("sw_power_cap"), false),
+            (Some("applications_clocks"), false),
+        ] {
+            let mut baselines = Baselines::default();
+            (0..10).for_each(|_| baselines.add(result(0, Fp32, 1.0)));
+            for _ in 0..2 {
+                let mut low = result(0, Fp32, 0.97);
+                low.conditions.throttle_reasons = Vec::from_iter(reason.map(String::from));
+                baselines.add(low);
+            }
+            assert_eq!(baselines.has_small_loss(&gpu(0).uuid), is_named);
+        }
     }
 
     #[test]

@@ -22,8 +22,10 @@ const TRANSFER_TOLERANCE: f64 = 0.4;
 const LEAST_PEAK_SHARE: f64 = 0.5;
 const LEAST_CLOCK_SHARE_IN_DISTRESS: f64 = 0.8;
 const LEAST_CLOCK_SHARE_UNASKED: f64 = 0.5;
+/// Heat and the power limit take less than this from a sound GPU's speed when cold.
+const MOST_LOSS_WHEN_HOT: f64 = 0.4;
 
-const DISTRESS: [&str; 4] = ["hw_slowdown", "hw_thermal", "hw_power_brake", "sw_thermal"];
+const HARDWARE_SLOWDOWN: [&str; 3] = ["hw_slowdown", "hw_thermal", "hw_power_brake"];
 const OPERATOR_LIMITS: [&str; 2] = ["sw_power_cap", "applications_clocks"];
 
 /// A reference is the median of `count` comparable results.
@@ -112,9 +114,13 @@ fn plain_fault(benchmark: Benchmark, result: &BenchResult) -> Option<String> {
         ));
     }
     let clock = conditions.sm_clock_hertz? / conditions.max_sm_clock_hertz?;
-    let least = if throttled(result, &DISTRESS) {
+    // Under lasting load a sound GPU may touch its thermal limit, while the power limit already
+    // holds its clock well down.
+    let is_in_distress = throttled(result, &HARDWARE_SLOWDOWN)
+        || (throttled(result, &["sw_thermal"]) && !benchmark.is_deep());
+    let least = if is_in_distress {
         LEAST_CLOCK_SHARE_IN_DISTRESS
-    } else if throttled(result, &OPERATOR_LIMITS) {
+    } else if is_limited(result) {
         0.0
     } else {
         LEAST_CLOCK_SHARE_UNASKED
@@ -123,7 +129,19 @@ fn plain_fault(benchmark: Benchmark, result: &BenchResult) -> Option<String> {
         .then(|| format!("its clock is at {:.0}% of the maximum", 100.0 * clock))
 }
 
-/// Explains why a tensor kernel's mostly wrong output is not held against the GPU. `how` says what
+/// Says how much speed a GPU lost as it heated up, if that is more than a sound one loses. This
+/// needs neither a baseline nor a sibling.
+pub fn loss_when_hot(cold: f64, hot: f64) -> Option<String> {
+    let loss = 1.0 - hot / cold;
+    (loss > MOST_LOSS_WHEN_HOT).then(|| format!("{:.0}% below its speed when cold", 100.0 * loss))
+}
+
+/// Tells whether a power limit or application clocks held a result's clocks down.
+pub fn is_limited(result: &BenchResult) -> bool {
+    throttled(result, &OPERATOR_LIMITS)
+}
+
+/// Explains why a kernel's mostly wrong output is not held against the GPU. `how` says what
 /// was wrong.
 pub fn unproven(how: &str) -> String {
     format!("the kernel has never worked on this model, so it is not held against the GPU: {how}")
@@ -343,6 +361,10 @@ mod tests {
             ),
             (Fp32, 6.8, 0.7, Some("hw_power_brake"), Verdict::Slow),
             (Fp32, 6.8, 0.95, Some("sw_thermal"), Verdict::Healthy),
+            (Fp32, 6.8, 0.76, Some("sw_thermal"), Verdict::Slow),
+            (DeepFp32, 6.8, 0.76, Some("sw_thermal"), Verdict::Healthy),
+            (DeepFp32, 6.8, 0.4, Some("sw_thermal"), Verdict::Slow),
+            (DeepFp32, 6.8, 0.76, Some("hw_thermal"), Verdict::Slow),
         ] {
             let judged = twice(benchmark, [6.7; 2], References::default(), |result| {
                 result.peak = Some(peak);

@@ -15,7 +15,8 @@ pub fn round(
     conditions: &Conditions,
     outcome: Result<f64, RunError>,
 ) -> Result<Message, RunError> {
-    let is_unproven = matches!(outcome, Err(RunError::Garbled(_))) && !properties.is_proven();
+    let is_unproven =
+        matches!(outcome, Err(RunError::Garbled(_))) && !properties.is_proven(benchmark.module());
     let value = match outcome {
         Err(RunError::Wrong(how) | RunError::Garbled(how)) => Err(how),
         other => Ok(other?),

@@ -79,7 +79,9 @@ impl<'a> Session<'a> {
         };
         measurement.value = match value {
             Ok(value) => Ok(value),
-            Err(RunError::Garbled(how)) if !task.proven && !self.device.properties.is_proven() => {
+            Err(RunError::Garbled(how))
+                if !task.proven && !self.device.properties.is_proven(task.benchmark.module()) =>
+            {
                 return Err(RunError::Unsupported(verdict::unproven(&how)));
             }
             Err(RunError::Wrong(how) | RunError::Garbled(how)) => Err(how),

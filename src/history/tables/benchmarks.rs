@@ -16,7 +16,8 @@ pub const BASELINE_AND_RECENT: &str = "SELECT id FROM (
         row_number() OVER (alike ORDER BY id DESC) AS age
       FROM benchmark_log NOT INDEXED WHERE id > ?1
       WINDOW alike AS (PARTITION BY uuid, benchmark, driver_version, kernel_version,
-        conditions ->> 'power_limit_watts', conditions ->> 'pcie_link', conditions ->> 'peer'))
+        conditions ->> 'power_limit_watts', conditions ->> 'pcie_link', conditions ->> 'peer',
+        iif(benchmark GLOB 'deep_*', config, NULL)))
     WHERE age <= 10 OR (verdict = 'healthy' AND healthy_so_far <= 10)";
 
 pub fn add_benchmark_results(dir: &Path, gpus: &[Gpu], results: &[BenchResult]) -> Result<()> {

@@ -89,6 +89,43 @@ fn what_goes_wrong_only_when_hot_is_found() {
         "50% below its siblings"
     );
     assert!(findings(&run, 2).is_empty() && findings(&run, 3).is_empty());
+
+    let alone = Run::expect(&Host::new(&[faulty("hot_slow")]), DEEP, 1);
+    assert_eq!(
+        alone.result(0, "deep_fp16")["reason"],
+        "50% below its speed when cold"
+    );
+}
+
+#[test]
+fn each_duration_keeps_its_baseline_however_often_another_runs() {
+    let host = Host::new(&[SOUND]);
+    Run::expect(&host, DEEP, 0);
+    // These rows stand for ten checks of another duration before this one, and ten after it.
+    let db = rusqlite::Connection::open(host.nvml.path("data/history.db")).unwrap();
+    db.execute_batch(
+        "CREATE TEMP TABLE one AS SELECT * FROM benchmark_log;
+         CREATE TEMP TABLE others AS SELECT one.* FROM one, json_each('[0,1,2,3,4,5,6,7,8,9]');
+         UPDATE others SET id = NULL, config = 'duration=60s';
+         UPDATE one SET id = NULL;
+         DELETE FROM benchmark_log;
+         INSERT INTO benchmark_log SELECT * FROM others;
+         INSERT INTO benchmark_log SELECT * FROM one;
+         INSERT INTO benchmark_log SELECT * FROM others;",
+    )
+    .unwrap();
+    let run = Run::expect(&host, DEEP, 0);
+    assert_eq!(
+        run.result(0, "deep_fp16")["reason"],
+        "100% of its own baseline"
+    );
+}
+
+#[test]
+fn a_gpu_that_spoils_its_copies_with_every_peer_is_blamed_alone() {
+    let run = Run::expect(&Host::new(&[SOUND, SOUND, faulty("bad_path")]), DEEP, 1);
+    assert!(findings(&run, 0).is_empty() && findings(&run, 1).is_empty());
+    assert_eq!(findings(&run, 2).len(), 2, "{run:#?}");
 }
 
 #[test]
@@ -126,6 +163,11 @@ fn a_kernel_that_is_new_to_a_model_condemns_a_card_only_if_a_sibling_passes_it()
     let both = Run::expect(&host, DEEP, 1);
     assert_eq!(both.result(0, "deep_tf32")["verdict"], "wrong");
     assert_eq!(findings(&both, 1), [""; 0]);
+
+    // The deep check's kernels are new to Hopper too.
+    let hoppers = Run::expect(&Host::new(&[faulty("no_tensor"); 2]), DEEP, 0);
+    let unsupported = hoppers.json["gpus"][1]["unsupported"].as_object().unwrap();
+    assert_eq!(unsupported.len(), 5, "{hoppers:#?}");
 }
 
 #[test]
@@ -152,7 +194,12 @@ fn a_gpu_that_hangs_crashes_or_is_taken_ends_no_others_check() {
 }
 
 #[test]
-fn ctrl_c_ends_a_burn_in_and_keeps_what_was_wrong() {
+fn ctrl_c_or_ctrl_z_ends_a_burn_in_and_keeps_what_was_wrong() {
+    interrupt_a_burn_in(Signal::INT);
+    interrupt_a_burn_in(Signal::TSTP);
+}
+
+fn interrupt_a_burn_in(signal: Signal) {
     let host = Host::new(&[faulty("bad_multiprocessor")]);
     let child = Run::start(&host, "--deep --duration 2h");
     eventually("a second round has begun", || {
@@ -160,7 +207,7 @@ fn ctrl_c_ends_a_burn_in_and_keeps_what_was_wrong() {
         (rounds.len() > 1).then_some(())
     });
     let start = Instant::now();
-    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    kill_process(Pid::from_child(&child), signal).unwrap();
     let run = Run::end(child);
     assert!(start.elapsed() < Duration::from_secs(20));
     assert_eq!((run.code, run.results(0).len()), (1, 1), "{run:#?}");

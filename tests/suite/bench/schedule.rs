@@ -137,6 +137,18 @@ fn a_run_that_gives_way_is_counted_and_leaves_no_result() {
 }
 
 #[test]
+fn a_run_by_hand_shows_as_running_too() {
+    let host = Host::new(&[faulty("hang")]);
+    let daemon = daemon(&host, "off");
+    daemon.await_value("gpu_bench_running", &[], Some(0.0));
+    let run = Run::start(&host, "--benchmarks fp32");
+    daemon.await_value("gpu_bench_running", &[], Some(1.0));
+    succeed(host.command("reserve 0 --job training"));
+    assert_eq!(Run::end(run).code, 2);
+    daemon.await_value("gpu_bench_running", &[], Some(0.0));
+}
+
+#[test]
 fn failed_runs_are_counted_and_the_daemon_goes_on() {
     let host = Host::new(&[faulty("hang"), faulty("crash"), faulty("error"), SOUND]);
     let mut daemon = Daemon::start_with(|command| {

@@ -30,13 +30,13 @@ impl Default for Bar {
 
 impl Bar {
     /// Makes a bar, after which SIGINT and SIGTERM interrupt the benchmarks and no longer end the
-    /// process.
+    /// process. So does Ctrl-Z, because a suspended check could not give way to a reservation.
     pub fn interruptible() -> std::io::Result<Self> {
         let own = Self::default();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_io()
             .build()?;
-        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        for kind in [libc::SIGINT, libc::SIGTERM, libc::SIGTSTP].map(SignalKind::from_raw) {
             let _context = runtime.enter();
             let (mut signals, flag) = (signal(kind)?, own.is_interrupted.clone());
             runtime.spawn(async move {
